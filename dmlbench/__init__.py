@@ -1,0 +1,24 @@
+"""A benchmark and reproducibility suite for deep metric learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dmlbench import losses
+    from dmlbench.errors import InputError
+    from dmlbench.harness.grid import run
+    from dmlbench.metrics import evaluate
+    from dmlbench.store import load_results
+
+__all__ = ["InputError", "evaluate", "load_results", "losses", "run"]
+
+# Imported on first use: torch takes seconds to load, and `dmlbench --help` must not wait for it.
+_HOMES = {"InputError": "errors", "evaluate": "metrics", "load_results": "store", "run": "harness.grid"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "losses":
+        return import_module("dmlbench.losses")
+    if name in _HOMES:
+        return getattr(import_module(f"dmlbench.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'dmlbench' has no attribute {name!r}")
