@@ -1,0 +1,54 @@
+"""Puts rows in an order and on a scale where products of them are safe and repeatable."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.metrics.inputs import Floats, read_rows
+
+SAMPLE_ROWS = 1000
+
+
+def row_keys(rows: Floats) -> NDArray[np.void]:
+    """Each row as one sortable value. Sorting by it removes every trace of the caller's row order."""
+    return rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
+
+
+def squared_norms(rows: Floats) -> Floats:
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def normalised(rows: Floats) -> Floats:
+    """Float64 rows of length 1. A zero row stays zero."""
+    unit: Floats = rows.astype(np.float64)
+    if rows.dtype == np.float64:  # Only these can overflow or vanish when squared.
+        np.ldexp(unit, -np.frexp(np.abs(unit).max(axis=1, keepdims=True))[1], out=unit)
+    norms = np.sqrt(squared_norms(unit))
+    unit /= np.where(norms > 0, norms, 1)[:, None]
+    return unit
+
+
+def centred(rows: Floats) -> Floats:
+    """Float64 rows, moved and scaled together to lie around the origin, where distances cancel least."""
+    moved: Floats = np.ldexp(rows, -np.frexp(max(rows.max(), -rows.min()))[1], dtype=np.float64)
+    moved -= np.median(_sample(moved, 64), axis=0)  # A mean would follow one far outlier.
+    return moved
+
+
+def mean_distance(embeddings: Any) -> float:
+    """The mean Euclidean distance between different L2-normalised rows; 0 for a single row.
+
+    Past 1,000 rows, it is measured on 1,000 evenly spaced ones.
+    """
+    rows = normalised(_sample(read_rows(embeddings, "embeddings"), SAMPLE_ROWS))
+    rows -= rows[0].copy()  # Keeps small distances accurate, and makes equal rows exactly zero.
+    products = rows @ rows.T
+    norms = products.diagonal()
+    distances = np.sqrt(np.maximum(norms[:, None] + norms - 2 * products, 0))
+    return float(distances.sum() / max(len(rows) * (len(rows) - 1), 1))
+
+
+def _sample(rows: Floats, most: int) -> Floats:
+    count = min(len(rows), most)
+    return rows[np.arange(count) * len(rows) // count]

@@ -1,0 +1,117 @@
+"""Recall@K, MAP@R, R-precision and NMI of a set of embeddings."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.errors import InputError, unknown
+from dmlbench.metrics.clustering import kmeans, normalised_mutual_information
+from dmlbench.metrics.geometry import centred, normalised, row_keys
+from dmlbench.metrics.inputs import Floats, Integers, number_classes, read_cutoffs, read_labels, read_rows
+from dmlbench.metrics.ranking import Search
+from dmlbench.metrics.similarity import Similarity
+
+DISTANCES = {"cosine": normalised, "euclidean": centred}
+
+
+def evaluate(
+    embeddings: Any,
+    labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    k: int | Iterable[int] = (1, 2, 4, 8),
+    nmi: bool = True,
+    distance: str = "cosine",
+) -> dict[str, float]:
+    """Score each row as a query against `gallery` or, without one, against all the other rows.
+
+    Returns the fractions `recall@K` for each K, `map@r`, `r_precision` and (if asked for) `nmi`, and the
+    counts `queries` (those scored) and `queries_left_out` (those with no match in the gallery).
+    Of equally similar items, non-matches rank first. `distance` is "cosine" or "euclidean".
+    """
+    return evaluate_with_classes(embeddings, labels, gallery, gallery_labels, k, nmi, distance)[0]
+
+
+def evaluate_with_classes(
+    embeddings: Any,
+    labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    k: int | Iterable[int] = (1, 2, 4, 8),
+    nmi: bool = True,
+    distance: str = "cosine",
+) -> tuple[dict[str, float], dict[str, NDArray[Any]]]:
+    """The scores of `evaluate`, and the columns of a table with one row per class that has a scored query.
+
+    The columns are `label` (sorted), `queries`, each `recall@K`, `map@r` and `r_precision`.
+    """
+    if not isinstance(distance, str) or distance not in DISTANCES:
+        raise unknown("distance", str(distance), DISTANCES)
+    cutoffs = read_cutoffs(k)
+    rows, row_labels, queries = _read_sets(embeddings, labels, gallery, gallery_labels)
+    names, classes = number_classes(row_labels)
+    scored = _has_match(classes, queries)
+
+    order = np.argsort(row_keys(rows))
+    order = order[np.lexsort((classes[order], order >= queries))]
+    rows, classes, scored = DISTANCES[distance](rows[order]), classes[order], scored[order[:queries]]
+
+    per_query = _retrieve(Similarity(rows, distance == "euclidean"), classes, queries, cutoffs)
+    per_query = {name: values[scored] for name, values in per_query.items()}
+    scores = {name: float(values.mean()) for name, values in per_query.items()}
+    if nmi:
+        scores["nmi"] = normalised_mutual_information(classes, kmeans(rows, len(names)))
+    scores |= {"queries": int(scored.sum()), "queries_left_out": int((~scored).sum())}
+
+    present, group, sizes = np.unique(classes[:queries][scored], return_inverse=True, return_counts=True)
+    columns = {name: np.bincount(group, values) / sizes for name, values in per_query.items()}
+    return scores, {"label": names[present], "queries": sizes, **columns}
+
+
+def _read_sets(
+    embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any
+) -> tuple[Floats, list[int | str], int]:
+    """The queries followed by the gallery, their labels, and the number of queries."""
+    rows = read_rows(embeddings, "embeddings")
+    row_labels = read_labels(labels, "labels", len(rows))
+    if gallery is None:
+        if gallery_labels is not None:
+            raise InputError("`gallery_labels` was given without `gallery`. Pass both or neither.")
+        return rows, row_labels, len(rows)
+    others = read_rows(gallery, "gallery")
+    if others.shape[1] != rows.shape[1]:
+        raise InputError(
+            f"`embeddings` has {rows.shape[1]} columns but `gallery` has {others.shape[1]}. "
+            "Embed both with the same model."
+        )
+    row_labels += read_labels(gallery_labels, "gallery_labels", len(others))
+    return np.concatenate([rows, others]), row_labels, len(rows)
+
+
+def _has_match(classes: Integers, queries: int) -> NDArray[np.bool_]:
+    if queries == len(classes):
+        found, cause = np.bincount(classes)[classes] > 1, "every label occurs only once"
+    else:
+        found, cause = np.isin(classes[:queries], classes[queries:]), "none of their labels is in the gallery"
+    if not found.any():
+        raise InputError(f"No query has a match: {cause}. Items of one class must share a label.")
+    return found
+
+
+def _retrieve(
+    similarity: Similarity, classes: Integers, queries: int, cutoffs: list[int]
+) -> dict[str, Floats]:
+    """Each query's retrieval scores; meaningless for a query without a match."""
+    best, average_precision, r_precision = np.empty((3, queries))
+    depth = min(max(cutoffs, default=1), len(classes))
+    for tally in Search(similarity, classes, queries, depth).tallies():
+        ranks, matches = tally.ranks(), np.maximum(tally.counts, 1)
+        retrieved = ranks <= matches[:, None]
+        precision = np.arange(1, ranks.shape[1] + 1) / ranks
+        best[tally.queries] = ranks[:, 0]
+        average_precision[tally.queries] = (precision * retrieved).sum(axis=1) / matches
+        r_precision[tally.queries] = retrieved.sum(axis=1) / matches
+    recalls = {f"recall@{cutoff}": (best <= min(cutoff, depth)).astype(np.float64) for cutoff in cutoffs}
+    return {**recalls, "map@r": average_precision, "r_precision": r_precision}
