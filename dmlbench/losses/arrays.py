@@ -1,0 +1,282 @@
+"""The array operations that the losses are written in, beyond operators and indexing.
+
+`TorchArrays` runs on any device, never waits for it, and uses no floating-point atomics. `NumpyArrays` does
+the same on views of CPU tensors, where a NumPy call costs a fraction of a torch call. Neither knows any loss.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# A tensor or a NumPy array. A Scalar is a number on the CPU and a 0-d tensor elsewhere: never branch on one.
+Array: TypeAlias = Any
+Scalar: TypeAlias = Any
+
+
+class TorchArrays:
+    # Matrix entries in one block of rows: enough to fill a GPU, while bounding the temporaries.
+    block_entries = 2**22
+
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self.dtype, self.device = dtype, device
+        self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+
+    # Conversions
+
+    def view(self, tensor: Tensor) -> Array:
+        return tensor
+
+    def tensor(self, array: Array) -> Tensor:
+        return array
+
+    def from_host(self, array: Array) -> Array:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def to_host(self, array: Array) -> Array:
+        """As a NumPy array. This alone waits for the device."""
+        return array.cpu().numpy()
+
+    def floats(self, array: Array) -> Array:
+        return array.to(self.dtype)
+
+    def indices(self, array: Array) -> Array:
+        return array.long()
+
+    def arange(self, stop: int) -> Array:
+        return torch.arange(stop, device=self.device)
+
+    def zeros(self, *shape: int) -> Array:
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    # Entry by entry
+
+    def sqrt_(self, array: Array) -> Array:
+        return array.sqrt_()
+
+    def floor(self, array: Array) -> Array:
+        return array.floor()
+
+    def clip_(self, array: Array, low: float, high: float = np.inf) -> Array:
+        return array.clamp_(low, high)
+
+    def where(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
+        return torch.where(condition, chosen, otherwise)
+
+    def next_up(self, array: Array) -> Array:
+        """The next float above each entry, which turns `<` into `<=`."""
+        return torch.nextafter(array, array + 1)
+
+    def zero_below_(self, array: Array, limit: float) -> Array:
+        return array.masked_fill_(array < limit, 0)
+
+    def zero_nans_(self, array: Array, witness: Scalar) -> None:
+        """Replace NaNs by zero. `witness` is NaN if there are any."""
+        array.nan_to_num_(0.0)
+
+    def divide(self, top: Array, bottom: Array, out: Array = None) -> Array:
+        """top / bottom for bottom >= 0, and zero where bottom is zero."""
+        return torch.div(top, bottom, out=out).masked_fill_(bottom == 0, 0)
+
+    # Reductions
+
+    def total(self, array: Array) -> Scalar:
+        return array.sum(dtype=self.dtype)
+
+    def count(self, mask: Array) -> Scalar:
+        return mask.sum().to(self.dtype)
+
+    def dot(self, left: Array, right: Array) -> Scalar:
+        return (left * right).sum()
+
+    def row_dots(self, left: Array, right: Array) -> Array:
+        return (left * right).sum(1)
+
+    def row_minima(self, array: Array) -> Array:
+        return array.amin(1)
+
+    def at_least(self, value: Scalar, low: float) -> Scalar:
+        return value.clamp(min=low)
+
+    def running_sums(self, array: Array) -> Array:
+        """Cumulative sums down the first axis."""
+        # CUDA's cumsum of floats is not repeatable; doubling the stride fixes the order of the additions.
+        sums, stride = array.clone(), 1
+        while stride < len(sums):
+            sums[stride:] = sums[stride:] + sums[:-stride]
+            stride *= 2
+        return sums
+
+    def bin_totals(self, bins: Array, shares: Array, length: int) -> tuple[Array, Array]:
+        """For each bin, how many entries of a matrix fall in it, and the sum of their shares (0 to 1)."""
+        # Fixed point, as integer sums do not depend on the order of the atomic additions.
+        unit = 2.0 ** (62 - bins.numel().bit_length())
+        empty = bins.new_zeros(len(bins), length)
+        counts = empty.scatter_add(1, bins, bins.new_ones(()).expand_as(bins)).sum(0)
+        sums = empty.scatter_add(1, bins, (shares * unit).long()).sum(0)
+        return counts, self.floats(sums) / unit
+
+    # Order
+
+    def take(self, table: Array, index: Array) -> Array:
+        """Entries of the flattened table."""
+        return table.take(index)
+
+    def put_(self, table: Array, index: Array, values: Array) -> None:
+        """The reverse of `take`, for a contiguous table. Repeated indices must bring equal values."""
+        if not isinstance(values, Tensor):
+            values = table.new_full((), values)
+        table.view(-1)[index] = values
+
+    def sort_columns(self, array: Array) -> Array:
+        return array.sort(0).values
+
+    def flip(self, array: Array) -> Array:
+        return array.flip(0)
+
+    def argsort_rows(self, array: Array) -> Array:
+        """Each row's columns from least to greatest, ties by index. The entries are not negative."""
+        return array.argsort(dim=1, stable=True)
+
+    def count_below(self, values: Array, limits: Array) -> tuple[Array, Array]:
+        """Count the cases of values[i, j] < limits[k, i]: for each value, and for each limit."""
+        by_row = limits.T.contiguous()
+        reached = torch.searchsorted(by_row.sort(1).values, values, right=True)
+        per_limit = torch.searchsorted(values.sort(1).values, by_row)
+        return len(limits) - reached, per_limit.T
+
+
+class NumpyArrays(TorchArrays):
+    # A block and its temporaries stay in the second-level cache.
+    block_entries = 2**16
+    # Up to this many limits a row, comparing with each one beats a binary search.
+    few_limits = 127
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__(dtype, torch.device("cpu"))
+        self.float = np.float32 if dtype == torch.float32 else np.float64
+
+    def view(self, tensor: Tensor) -> Array:
+        return tensor.numpy(force=True)
+
+    def tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(np.asarray(array, self.float))
+
+    def from_host(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def floats(self, array: Array) -> Array:
+        return array.astype(self.float, copy=False)
+
+    def indices(self, array: Array) -> Array:
+        return array.astype(np.intp, copy=False)
+
+    def arange(self, stop: int) -> Array:
+        return np.arange(stop)
+
+    def zeros(self, *shape: int) -> Array:
+        return np.zeros(shape, self.float)
+
+    def sqrt_(self, array: Array) -> Array:
+        return np.sqrt(array, out=array)
+
+    def floor(self, array: Array) -> Array:
+        return np.floor(array)
+
+    def clip_(self, array: Array, low: float, high: float = np.inf) -> Array:
+        return array.clip(low, high, out=array)
+
+    def where(self, condition: Array, chosen: Array, otherwise: Array) -> Array:
+        return np.where(condition, chosen, otherwise)
+
+    def next_up(self, array: Array) -> Array:
+        return np.nextafter(array, array + 1)
+
+    def zero_below_(self, array: Array, limit: float) -> Array:
+        if not _least(array) >= limit:
+            array[array < limit] = 0
+        return array
+
+    def zero_nans_(self, array: Array, witness: Scalar) -> None:
+        if witness != witness:
+            np.nan_to_num(array, copy=False)
+
+    def divide(self, top: Array, bottom: Array, out: Array = None) -> Array:
+        out = np.divide(top, bottom, out=out)
+        if _least(bottom) == 0:
+            np.copyto(out, 0, where=bottom == 0)
+        return out
+
+    def total(self, array: Array) -> Scalar:
+        return float(np.add.reduce(array, None))
+
+    def count(self, mask: Array) -> Scalar:
+        return int(np.count_nonzero(mask))
+
+    def dot(self, left: Array, right: Array) -> Scalar:
+        # Row by row: one long product would lose digits, and would wake BLAS's threads.
+        return float(np.add.reduce(np.vecdot(left, right), None))
+
+    def row_dots(self, left: Array, right: Array) -> Array:
+        return np.vecdot(left, right)
+
+    def row_minima(self, array: Array) -> Array:
+        return np.minimum.reduce(array, 1)
+
+    def at_least(self, value: Scalar, low: float) -> Scalar:
+        return max(value, low)
+
+    def running_sums(self, array: Array) -> Array:
+        return np.add.accumulate(array)
+
+    def bin_totals(self, bins: Array, shares: Array, length: int) -> tuple[Array, Array]:
+        bins = bins.ravel()
+        return np.bincount(bins, minlength=length), np.bincount(bins, shares.ravel(), length)
+
+    def take(self, table: Array, index: Array) -> Array:
+        # Indices are in range, and this mode has the cheapest check.
+        return table.take(index, mode="wrap")
+
+    def put_(self, table: Array, index: Array, values: Array) -> None:
+        table.reshape(-1)[index] = values
+
+    def sort_columns(self, array: Array) -> Array:
+        return np.sort(array, 0)
+
+    def flip(self, array: Array) -> Array:
+        return array[::-1]
+
+    def argsort_rows(self, array: Array) -> Array:
+        if array.dtype != np.float32:
+            return array.argsort(1, kind="stable")
+        # Floats that are not negative order as their bits do. With the column in the low half of each key,
+        # NumPy's vectorised sort is stable, and many times faster than its stable argsort.
+        keys = array.view(np.int32).astype(np.int64)
+        keys <<= 32
+        keys |= np.arange(array.shape[1])
+        keys.sort(1)
+        keys &= 2**32 - 1
+        return keys
+
+    def count_below(self, values: Array, limits: Array) -> tuple[Array, Array]:
+        if len(limits) > self.few_limits:
+            per_value, per_limit = super().count_below(torch.from_numpy(values), torch.from_numpy(limits))
+            return per_value.numpy(), per_limit.numpy()
+        below = (values < limits[:, :, None]).view(np.int8)
+        return np.add.reduce(below, 0, np.int8), np.add.reduce(below, 2, np.int32)
+
+
+def _least(array: Array) -> float:
+    return np.minimum.reduce(array, None)
+
+
+_ON_CPU = {dtype: NumpyArrays(dtype) for dtype in (torch.float32, torch.float64)}
+
+
+def arrays_for(tensor: Tensor) -> TorchArrays:
+    """The operations for a float32 or float64 tensor's device."""
+    return _ON_CPU[tensor.dtype] if tensor.is_cpu else TorchArrays(tensor.dtype, tensor.device)

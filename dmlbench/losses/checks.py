@@ -1,0 +1,75 @@
+"""Checks of a loss's arguments and of the batch that it is called on."""
+
+from numbers import Integral, Real
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dmlbench.errors import InputError, unknown
+
+# Far beyond any use, and far below the distance at which `pairs.FAR` parks the pairs that do not count.
+LARGEST_NUMBER = 1e6
+
+
+def number(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= LARGEST_NUMBER:
+        raise InputError(f"{name} is {value!r}. Give a number from 0 to {LARGEST_NUMBER:,.0f}.")
+    return float(value)
+
+
+def count(name: str, value: object, most: int = 2**31 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise InputError(f"{name} is {value!r}. Give a whole number from 1 to {most:,}.")
+    return int(value)
+
+
+def choice(name: str, value: object, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(name, str(value), choices)
+    return value
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} is {value!r}. Give True or False.")
+    return value
+
+
+def batch(embeddings: object, labels: object) -> None:
+    if not isinstance(embeddings, torch.Tensor) or not isinstance(labels, torch.Tensor):
+        raise InputError(
+            f"A loss takes two tensors, but embeddings is a {type(embeddings).__name__} and labels a "
+            f"{type(labels).__name__}. Convert them with torch.as_tensor."
+        )
+    shape = embeddings.shape
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(f"The embeddings have shape {tuple(shape)}. Give a non-empty (rows, dim) matrix.")
+    if labels.shape != (shape[0],):
+        raise InputError(
+            f"The labels have shape {tuple(labels.shape)}. Give one label for each row: shape ({shape[0]},)."
+        )
+    if not embeddings.is_floating_point():
+        raise InputError(f"The embeddings are {embeddings.dtype}. Convert them with .float().")
+    if labels.is_floating_point() or labels.is_complex() or labels.dtype == torch.bool:
+        raise InputError(f"The labels are {labels.dtype}. Give integer class labels, such as torch.int64.")
+
+
+def proxies(embeddings: torch.Tensor, labels: NDArray[np.int64], proxies: torch.Tensor) -> None:
+    classes, dim = proxies.shape
+    if embeddings.shape[1] != dim:
+        width = embeddings.shape[1]
+        raise InputError(
+            f"The embeddings are {width} wide and the proxies {dim}. Create the loss with dim={width}."
+        )
+    if embeddings.device != proxies.device:
+        raise InputError(
+            f"The embeddings are on {embeddings.device} and the proxies on {proxies.device}. "
+            "Move the loss with loss.to(device)."
+        )
+    outside = labels[(labels < 0) | (labels >= classes)]
+    if len(outside):
+        raise InputError(
+            f"Label {outside[0]} is outside the {classes} proxies. "
+            f"Number the classes from 0 to {classes - 1}, or raise num_classes."
+        )

@@ -1,0 +1,47 @@
+"""The contrastive loss weighted by optimal transport, reconstructed from a thesis's abstract."""
+
+from dmlbench.losses import checks
+from dmlbench.losses.arrays import Scalar
+from dmlbench.losses.core import PairLoss
+from dmlbench.losses.pairs import FAR, Pairs
+from dmlbench.losses.transport import costliest_assignment, costliest_entropic_plan
+
+
+class OTContrastive(PairLoss):
+    """Σ plan · cost, where the cost of a pair is its contrastive hinge, and the plan is the transport plan of
+    greatest cost between uniform marginals. The plan is held constant in the gradient.
+
+    Without `entropy`, the plan gives each row one partner, and the loss is the mean cost of those pairs.
+    """
+
+    def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0, entropy: float = 0.0) -> None:
+        super().__init__()
+        self.pos_margin = checks.number("pos_margin", pos_margin)
+        self.neg_margin = checks.number("neg_margin", neg_margin)
+        self.entropy = checks.number("entropy", entropy)
+        # An assignment is locally constant; an entropic plan is not.
+        self.exact_gradient = self.entropy == 0
+
+    def value_and_slope(self, pairs: Pairs) -> tuple[Scalar, Scalar]:
+        xp, matrix, size = pairs.xp, pairs.matrix, len(pairs.matrix)
+        d_pos = pairs.distance(pairs.split(padding=1, hole=FAR))
+        pull = xp.clip_(d_pos - self.pos_margin, 0)
+        cost = xp.zeros(size, size)
+        for rows, block in pairs.blocks():
+            d = pairs.distance(block)
+            cost[rows] = push = xp.clip_(self.neg_margin - d, 0)
+            xp.divide(push > 0, d, out=block)
+        pairs.join(pull, into=cost)
+        pairs.join(-xp.divide(pull > 0, d_pos))
+        # The matrix now holds the slope of each pair's cost; the plan weighs them.
+
+        if self.entropy > 0:
+            plan = xp.from_host(costliest_entropic_plan(xp.to_host(cost), self.entropy))
+            matrix *= plan
+            return xp.dot(plan, cost), 1
+
+        chosen = xp.arange(size), xp.from_host(costliest_assignment(xp.to_host(cost)))
+        slopes = matrix[chosen]
+        matrix[:] = 0
+        matrix[chosen] = slopes
+        return xp.total(cost[chosen]) / size, 1 / size

@@ -1,0 +1,27 @@
+"""Transport plans of greatest cost between uniform marginals, for a square cost matrix on the CPU."""
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+
+from dmlbench.losses.arrays import Array
+
+# Up to this cost / entropy, exp(cost / entropy) and the scalings that balance it are well within float64.
+_PLAIN_UP_TO = 200
+
+
+def costliest_assignment(cost: Array) -> Array:
+    """Each row's partner."""
+    return linear_sum_assignment(cost, maximize=True)[1]
+
+
+def costliest_entropic_plan(cost: Array, entropy: float) -> Array:
+    """Sinkhorn's plan, after at most 1,000 iterations."""
+    import ot  # Slow to import, and needed by this variant alone.
+
+    uniform = torch.full((len(cost),), 1 / len(cost), dtype=torch.float64)
+    # Both methods take the same steps. The plain one spares two exponentials per entry in each of them.
+    method = "sinkhorn" if cost.max() <= _PLAIN_UP_TO * entropy else "sinkhorn_log"
+    gain = torch.from_numpy(np.negative(cost, dtype=np.float64))
+    plan = ot.sinkhorn(uniform, uniform, gain, entropy, method=method, numItermax=1000, warn=False)
+    return plan.numpy().astype(cost.dtype, copy=False)

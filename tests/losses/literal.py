@@ -1,0 +1,99 @@
+"""Each loss as its definition reads: slow loops on autograd, sharing nothing with the package."""
+
+import numpy as np
+import ot
+import torch
+
+
+def unit(x):
+    length = x.norm(dim=1, keepdim=True)
+    return torch.where(length > 0, x / torch.where(length > 0, length, 1), 0)
+
+
+def distances(x, y):
+    squared = 2 - 2 * unit(x) @ unit(y).T
+    apart = squared >= 16 * torch.finfo(x.dtype).eps
+    return torch.where(apart, torch.where(apart, squared, 1).sqrt(), 0)
+
+
+def masks(labels):
+    same = labels[:, None] == labels
+    return same & ~torch.eye(len(labels), dtype=torch.bool), ~same
+
+
+def mean(terms):
+    return terms.sum() / max(len(terms), 1)
+
+
+def mean_non_zero(terms):
+    return mean(terms[terms > 0])
+
+
+def contrastive(x, labels, pos_margin=0, neg_margin=1):
+    d, (positive, negative) = distances(x, x), masks(labels)
+    return mean_non_zero(d[positive] - pos_margin) + mean_non_zero(neg_margin - d[negative])
+
+
+def ot_contrastive(x, labels, pos_margin=0, neg_margin=1, entropy=0):
+    d, (positive, negative) = distances(x, x), masks(labels)
+    cost = positive * (d - pos_margin).relu() + negative * (neg_margin - d).relu()
+    uniform, gain = np.full(len(x), 1 / len(x)), -cost.detach().double().numpy()
+    if entropy:
+        tensors = map(torch.from_numpy, (uniform, uniform, gain))
+        plan = ot.sinkhorn(*tensors, entropy, method="sinkhorn_log", warn=False)
+    else:
+        plan = torch.from_numpy(ot.emd(uniform, uniform, gain))
+    return (plan * cost).sum()
+
+
+def triplet(x, labels, margin=0.1, mining="all"):
+    d, (positive, negative) = distances(x, x), masks(labels)
+    terms = [d[0, :0]]
+    for anchor in range(len(x)):
+        to_pos, to_neg = d[anchor, positive[anchor]], d[anchor, negative[anchor]]
+        if mining == "hard" and len(to_pos) and len(to_neg):
+            to_pos, to_neg = to_pos[to_pos.argmax()][None], to_neg[to_neg.argmin()][None]
+        gaps = (to_neg - to_pos[:, None]).flatten()
+        if mining == "semihard":
+            gaps = gaps[(gaps > 0) & (gaps <= margin)]
+        terms.append(margin - gaps)
+    return mean_non_zero(torch.cat(terms))
+
+
+def structured(x, labels, weighting="reciprocal", relative=True):
+    d, (positive, negative) = distances(x, x), masks(labels)
+    scale = mean(d[positive | negative])
+    r = d / scale if relative and scale > 0 else d
+    terms = [d[0, :0]]
+    for query in range(len(x)):
+        ranked = r[query, negative[query]].sort(stable=True).values
+        ranks = torch.arange(1, len(ranked) + 1, dtype=x.dtype)
+        weights = 1 / ranks if weighting == "reciprocal" else torch.ones_like(ranks)
+        for to_pos in r[query, positive[query]]:
+            nearer = ranked < to_pos
+            if nearer.any():
+                terms.append(((weights * (to_pos - ranked))[nearer].sum() / weights[nearer].sum())[None])
+    return mean(torch.cat(terms))
+
+
+def overlap(positives, negatives, bins):
+    def density(s):
+        nodes = torch.linspace(-1, 1, bins + 1, dtype=s.dtype)
+        return (1 - (s[:, None] - nodes).abs() * bins / 2).relu().sum(0) / max(len(s), 1)
+
+    return (density(negatives) * density(positives).cumsum(0)).sum()
+
+
+def histogram(x, labels, bins=100):
+    s, (positive, negative) = unit(x) @ unit(x).T, masks(labels)
+    return overlap(s[positive], s[negative], bins)
+
+
+def proxy_histogram(x, labels, proxies, bins=10):
+    s, own = unit(x) @ unit(proxies).T, labels[:, None] == torch.arange(len(proxies))
+    return overlap(s[own], s[~own], bins)
+
+
+def proxy_contrastive(x, labels, proxies, margin=1):
+    d, own = distances(x, proxies), labels[:, None] == torch.arange(len(proxies))
+    return (d[own].square().sum() + (margin - d[~own]).relu().square().sum()) / len(x)
