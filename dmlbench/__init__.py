@@ -8,12 +8,12 @@ if TYPE_CHECKING:
     from dmlbench.errors import InputError
     from dmlbench.harness.grid import run
     from dmlbench.metrics import evaluate
-    from dmlbench.store import load_results
+    from dmlbench.store.table import load_results
 
 __all__ = ["InputError", "evaluate", "load_results", "losses", "run"]
 
 # Imported on first use: torch takes seconds to load, and `dmlbench --help` must not wait for it.
-_HOMES = {"InputError": "errors", "evaluate": "metrics", "load_results": "store", "run": "harness.grid"}
+_HOMES = {"InputError": "errors", "evaluate": "metrics", "load_results": "store.table", "run": "harness.grid"}
 
 
 def __getattr__(name: str) -> Any:

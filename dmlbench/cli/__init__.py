@@ -1,0 +1,30 @@
+"""The command line: parse, call the library, print. Slow imports wait until a command needs them."""
+
+import signal
+import sys
+
+import typer
+
+from dmlbench.cli.listing import list_command
+from dmlbench.cli.run import RUN_EXAMPLES, run_command
+from dmlbench.errors import InputError
+
+app = typer.Typer(
+    help="Train deep metric learning losses under fixed seeds, and score them on unseen classes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run", epilog=RUN_EXAMPLES)(run_command)
+app.command("list")(list_command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (InputError, OSError) as fault:
+        print(f"Error: {fault}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Typed, frozen settings, and the suite files that hold them."""

@@ -1,0 +1,108 @@
+"""A suite: the datasets, losses and seeds of a grid, and the settings of each of its cells."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from dmlbench.config.bundled import BUNDLED, read_toml
+from dmlbench.config.settings import Natural, Settings, Strict, overlay, split_commas
+from dmlbench.config.spec import LossSpec, parse_spec
+from dmlbench.errors import InputError, unknown
+
+Names = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+]
+Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
+
+
+class Suite(Strict):
+    description: str = ""
+    extends: str | None = None
+    datasets: Names
+    losses: Names
+    seeds: Seeds = (0, 1, 2)
+    settings: dict[str, Any] = Field(default_factory=dict)
+    dataset: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    loss: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    def with_lists(self, **lists: object) -> "Suite":
+        """This suite with its datasets, losses or seeds replaced, where they are given."""
+        return Suite.checked(dict(self) | {key: given for key, given in lists.items() if given is not None})
+
+    def spec_of(self, label: str) -> LossSpec:
+        """A label is a SPEC, or the name of a `[loss.NAME]` table that holds one."""
+        label = label.strip()
+        return replace(parse_spec(str(self.loss.get(label, {}).get("spec", label))), label=label)
+
+    def settings_of(self, dataset: str, loss: LossSpec, overrides: Mapping[str, Any]) -> Settings:
+        # A variant keeps its loss's learning rates, so that it differs only in what was written.
+        of_loss = overlay(self.loss.get(loss.name, {}), self.loss.get(loss.label, {}))
+        of_loss.pop("spec", None)
+        return Settings.layered(self.settings, self.dataset.get(dataset, {}), of_loss, overrides)
+
+
+def load_suite(name: str | Path) -> Suite:
+    """Read a bundled suite by its name, or a TOML file by its path."""
+    file = BUNDLED.get(str(name), Path(name))
+    if not file.is_file():
+        if file.suffix or len(file.parts) > 1:
+            raise InputError(f"There is no suite file {file}. The bundled suites are {', '.join(BUNDLED)}.")
+        raise unknown("suite", str(name), BUNDLED)
+    written = read_toml(file)
+    base: dict[str, Any] = {}
+    if "extends" in written:
+        if str(written["extends"]) not in BUNDLED:
+            raise InputError(f"{file}: {unknown('suite to extend', str(written['extends']), BUNDLED)}")
+        base = dict(load_suite(written["extends"]))
+    if misplaced := sorted(written.keys() & Settings.model_fields.keys()):
+        raise InputError(f"{file}: {misplaced[0]} belongs under a line that says [settings].")
+    lists = {key: base[key] for key in ("datasets", "losses", "seeds") if key in base}
+    for needed in ("datasets", "losses"):
+        if needed not in lists | written and written.keys() <= Suite.model_fields.keys():
+            raise InputError(f'{file}: list the {needed} above the first [table], or add extends = "quick".')
+    suite = Suite.checked(lists | written, str(file))
+    _check_tables(suite, file)
+    return suite.model_copy(
+        update={
+            "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
+            "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
+            "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, file.parent),
+            "loss": _merge_tables(base.get("loss", {}), suite.loss, file.parent),
+        }
+    )
+
+
+def _check_tables(suite: Suite, file: Path) -> None:
+    """Refuse a misspelt key even in a table that this command will not use."""
+    tables = {"settings": suite.settings.keys() - set()}
+    tables |= {f"dataset.{name}": table.keys() - set() for name, table in suite.dataset.items()}
+    tables |= {f"loss.{name}": table.keys() - {"spec"} for name, table in suite.loss.items()}
+    for title, keys in tables.items():
+        if strays := sorted(keys - Settings.model_fields.keys()):
+            hint = ' Arguments go in spec = "name(argument=value)".' if title.startswith("loss") else ""
+            raise InputError(f"{file}, [{title}]: {unknown('setting', strays[0], Settings.model_fields)}{hint}")
+    for name in suite.loss:
+        # A spreadsheet would run a name that starts with = + - or @ as a formula.
+        if not re.fullmatch(r"\w.*", name):
+            raise InputError(f"{file}: the loss name {name!r} must be one line that starts with a letter or digit.")
+
+
+def _anchor_dataset(entry: str, folder: Path) -> str:
+    name, _, path = entry.partition("=")
+    return f"{name}={folder / Path(path.strip()).expanduser()}" if path else entry
+
+
+def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if table.get("weights", "pretrained") in ("pretrained", "random"):
+        return table
+    return table | {"weights": str(folder / Path(str(table["weights"])).expanduser())}
+
+
+def _merge_tables(
+    base: dict[str, dict[str, Any]], own: dict[str, dict[str, Any]], folder: Path
+) -> dict[str, dict[str, Any]]:
+    return {name: overlay(base.get(name, {}), _anchor_weights(own.get(name, {}), folder)) for name in base | own}

@@ -1,0 +1,123 @@
+"""From a dataset's name and folder to a checked, fingerprinted task."""
+
+import os
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.data.catalog import CATALOG
+from dmlbench.data.images import Images
+from dmlbench.data.manifest import Manifest, NotFoundError
+from dmlbench.data.task import Task
+from dmlbench.errors import InputError, unknown
+from dmlbench.files import atomic, cache_folder, data_folder, digest, file_digest
+
+
+def parse_dataset(entry: str) -> tuple[str, Path]:
+    """Split NAME[=PATH]. Without a path, the dataset is looked for under the data folder."""
+    name, _, path = (part.strip() for part in entry.partition("="))
+    if name not in CATALOG:
+        raise InputError(f"{unknown('dataset', name, CATALOG)} Give a folder as NAME=PATH.")
+    if path and not CATALOG[name].origin:
+        raise InputError(f"{name} is built in and takes no folder. Write just {name}.")
+    return name, Path(path).expanduser().resolve() if path else data_folder() / name
+
+
+def read_manifest(name: str, folder: Path) -> Manifest:
+    entry = CATALOG[name]
+    try:
+        if entry.origin and not folder.is_dir():
+            raise NotFoundError(f"there is no folder {folder}")
+        manifest: Manifest = import_module(f"dmlbench.data.{name}").read(folder)
+    except NotFoundError as fault:
+        raise InputError(
+            f"Cannot find {name}: {fault}.\nGet it from {entry.origin} and unpack it.\n"
+            f"Expected layout: {entry.layout}.\nThen pass --dataset {name}=PATH, or put it in {data_folder() / name}."
+        ) from None
+    check_table(name, manifest.table)
+    return manifest
+
+
+def check_table(name: str, table: pd.DataFrame) -> None:
+    trains = table["split"] == "train"
+    if shared := sorted(set(table["label"][trains]) & set(table["label"][~trains])):
+        raise InputError(
+            f"{name}: {len(shared):,} classes, such as {shared[0]!r}, are in both the training and the test"
+            " split. Test classes must be unseen: restore the annotations."
+        )
+    if len(repeated := table["path"][table["path"].duplicated()]):
+        raise InputError(f"{name} lists {repeated.iloc[0]} more than once. Restore the annotations.")
+    if not trains.any():
+        raise InputError(f"{name} lists no images of its training classes. Restore the annotations.")
+
+
+def load_task(name: str, folder: Path, split: str) -> Task:
+    """With `split="validation"` the last quarter of the training classes is scored, and no test image is read."""
+    manifest = read_manifest(name, folder)
+    trains = manifest.table["split"] == "train"
+    tables = [manifest.table[trains]] + ([manifest.table[~trains]] if split == "test" else [])
+    table = pd.concat(tables, ignore_index=True)
+    if manifest.on_disk:
+        _refuse_missing(name, table["path"].tolist())
+    labels, class_names = pd.factorize(table["label"])
+    roles = table["split"].to_numpy(dtype=object)
+    if split == "validation":
+        roles = np.where(labels < len(class_names) - len(class_names) // 4, "train", "test")
+    parts = tuple(_images(manifest, part["path"].tolist()) for part in tables)
+    task = Task(
+        dataset=name,
+        folder=str(folder) if manifest.on_disk else "",
+        fingerprint=digest([[part.fingerprint for part in parts], labels.tolist(), roles.tolist()]),
+        altered=manifest.alterations(),
+        k=CATALOG[name].k,
+        channels=len(parts[0][0].getbands()),
+        parts=parts,
+        class_names=tuple(class_names),
+        labels=labels,
+        train=np.flatnonzero(roles == "train"),
+        queries=np.flatnonzero((roles == "test") | (roles == "query")),
+        gallery=np.flatnonzero(roles == "gallery") if (roles == "query").any() else None,
+    )
+    _refuse_unscorable(task, split)
+    return task
+
+
+def _refuse_missing(name: str, paths: list[str]) -> None:
+    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (3x faster)
+        raise InputError(
+            f"{name}: {len(missing):,} of {len(paths):,} listed images are missing, such as {missing[0]}."
+            " Unpack the dataset again, or remove their rows from its list to run on an altered copy."
+        )
+
+
+def _refuse_unscorable(task: Task, split: str) -> None:
+    queried = task.labels[task.queries]
+    if task.gallery is None:
+        matched = np.flatnonzero(np.bincount(queried) > 1)
+    else:
+        matched = np.intersect1d(queried, task.labels[task.gallery])
+    if len(matched) < 2:
+        raise InputError(
+            f"{task.dataset} has {len(matched)} {split} classes in which a query can find a match, and scoring"
+            " needs two. Use a fuller copy of the dataset."
+        )
+
+
+def _images(manifest: Manifest, paths: list[str]) -> Images:
+    return Images(tuple(paths), manifest.opener, _content_digest(paths) if manifest.on_disk else digest(paths))
+
+
+def _content_digest(paths: list[str]) -> str:
+    """A digest of the files' bytes, remembered for as long as none of them is touched."""
+    stats = ((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths))
+    memo = cache_folder() / "fingerprints" / digest([paths, list(stats)])
+    with suppress(FileNotFoundError):
+        if remembered := memo.read_text():
+            return remembered
+    fingerprint = digest([file_digest(path) for path in paths])
+    with atomic(memo) as temporary:
+        temporary.write_text(fingerprint)
+    return fingerprint

@@ -1,0 +1,36 @@
+"""A dataset as one run sees it: which rows train, and which are scored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.data.images import Images
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Rows count through `parts`: the dataset's training images, then its test images if they are scored.
+
+    Labels index `class_names`, and the training classes come first. Without a gallery, each query is
+    searched among the other queries.
+    """
+
+    dataset: str
+    folder: str
+    fingerprint: str
+    altered: str
+    k: tuple[int, ...]
+    channels: int
+    parts: tuple[Images, ...]
+    class_names: tuple[str, ...]
+    labels: Rows
+    train: Rows
+    queries: Rows
+    gallery: Rows | None
+
+    @property
+    def train_classes(self) -> int:
+        return int(self.labels[self.train].max()) + 1

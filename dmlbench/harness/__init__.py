@@ -1,0 +1,1 @@
+"""A suite's grid of runs: planned, spread over workers, and collected."""

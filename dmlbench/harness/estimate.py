@@ -1,0 +1,114 @@
+"""How long a plan will take, from timing a little of each kind of work on this machine."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dmlbench.data.resize import resize_shorter_side
+from dmlbench.harness.crew import Crew, Errand
+from dmlbench.harness.errands import Report
+from dmlbench.harness.plan import Plan
+from dmlbench.metrics import evaluate
+from dmlbench.models.backbone import Backbone
+from dmlbench.training.hardware import make_repeatable
+from dmlbench.training.job import Job
+from dmlbench.training.learner import Learner
+
+_PROBE_SECONDS = 0.1
+_PROBE_PIXELS = 16 * 128 * 128
+_PROBE_QUERIES = 1500
+
+
+def estimate(plan: Plan, crew: Crew, jobs: int) -> pd.DataFrame:
+    missing = plan.missing_shards()
+    # Seeds cost the same, and so do the images of one cache.
+    probes: dict[object, Errand] = {}
+    for run in plan.to_do:
+        probes[run.record.protocol_id, run.record.loss] = Errand(_time_run, (run.job,), run.job.settings.threads)
+        probes |= dict.fromkeys((cache.folder for cache in run.job.caches), Errand(_time_image, (run.job,)))
+    needed = {probes[cache.folder] for cache, _ in missing}
+    errands = [errand for errand in dict.fromkeys(probes.values()) if errand.function is _time_run or errand in needed]
+    timed = {errand: future.result() for errand, future in crew.carry_out(errands, lambda share: None)}
+    table = pd.DataFrame(
+        {
+            "dataset": run.job.task.dataset,
+            "protocol": run.record.protocol_id,
+            "loss": run.record.loss,
+            "seed": run.job.seed,
+            "reused": run.reused,
+            "seconds": 0.0 if run.reused else timed[probes[run.record.protocol_id, run.record.loss]],
+        }
+        for run in plan.runs
+    )
+    caching = sum(len(cache.rows(shard)) * timed[probes[cache.folder]] for cache, shard in missing)
+    table.attrs = {
+        "images_to_cache": sum(len(cache.rows(shard)) for cache, shard in missing),
+        "jobs": jobs,
+        "total_seconds": caching / jobs + max(table["seconds"].sum() / jobs, table["seconds"].max()),
+    }
+    return table
+
+
+def _time_image(job: Job, device: str, report: Report) -> float:
+    """Seconds to put one image into the job's cache."""
+    images = job.task.parts[0]
+    rows = range(min(8, len(images)))
+    if job.on_features:
+        return _seconds(partial(job.caches[0].compute, rows, device), device) / len(rows)
+    side = job.settings.image_size
+    return _seconds(lambda: [resize_shorter_side(images[row], side) for row in rows], "cpu") / len(rows)
+
+
+def _time_run(job: Job, device: str, report: Report) -> float:
+    """Seconds for the whole run, on random inputs. A CPU is timed on part of a batch, and scaled."""
+    make_repeatable(device)
+    settings, task = job.settings, job.task
+    width = Backbone(job.backbone, settings.precision).width
+    learner = Learner(job, device, width)
+    rows = settings.batch_size
+    if job.on_features:
+        inputs = torch.rand(rows, width)
+    else:
+        if device == "cpu":
+            rows = min(rows, max(2 * settings.per_class, _PROBE_PIXELS // settings.image_size**2))
+        inputs = torch.randint(256, (rows, settings.image_size, settings.image_size, task.channels)).byte()
+    labels = torch.arange(rows) // settings.per_class % task.train_classes
+    step = _seconds(partial(learner.train().step, 0, inputs, labels), device) if job.steps else 0
+    with torch.inference_mode():
+        forward = _seconds(partial(learner.eval().model, inputs.to(device)), device)
+    network = (step * job.steps * settings.batch_size + forward * len(task.labels)) / rows
+    return network + _scoring_seconds(job, settings.dim if job.steps else width)
+
+
+def _scoring_seconds(job: Job, width: int) -> float:
+    """The search grows with the number of pairs, and k-means with rows times classes."""
+    task = job.task
+    scored = np.delete(task.labels, task.train)
+    labels = np.sort(scored)[:_PROBE_QUERIES]
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((labels.max() + 1, width), np.float32)
+    embeddings = centres[labels] + width**0.25 / 2 * random.standard_normal((len(labels), width), np.float32)
+    search = _seconds(partial(evaluate, embeddings, labels, nmi=False), "cpu")
+    clustering = max(0, _seconds(partial(evaluate, embeddings, labels), "cpu") - search)
+    pairs = len(task.train) ** 2 + len(task.queries) * len(scored)
+    assignments = len(scored) * len(np.unique(scored)) / (len(labels) * len(np.unique(labels)))
+    return search * pairs / len(labels) ** 2 + clustering * assignments
+
+
+def _seconds(work: Callable[[], object], device: str) -> float:
+    """The mean time of a call, after one that warms up."""
+
+    def finish() -> float:
+        work()
+        if device != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    started, calls = finish(), 1
+    while (elapsed := finish() - started) < _PROBE_SECONDS:
+        calls += 1
+    return elapsed / calls

@@ -1,0 +1,73 @@
+"""How a run was made, which decides whether it is reused, and whether an earlier one is stale."""
+
+import os
+import platform
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from dmlbench import losses
+from dmlbench.config.settings import Method, Protocol
+from dmlbench.config.spec import BASELINE
+from dmlbench.source import source_digest
+from dmlbench.store.record import Record
+from dmlbench.training.hardware import device_name
+from dmlbench.training.job import Job
+
+_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "pot", "faiss-cpu", "pillow", "matplotlib")
+# These pick other numerical kernels, which round differently.
+_KERNEL_SWITCHES = (
+    "ATEN_CPU_CAPABILITY",
+    "MKL_CBWR",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "ONEDNN_MAX_CPU_ISA",
+    "OPENBLAS_CORETYPE",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+)
+
+
+class Identifier:
+    """Reads the source and the libraries' versions once, so make a new one for each command."""
+
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._code = cache(source_digest)
+        self._libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+    def describe(self, job: Job) -> Record:
+        task, settings = job.task, job.settings
+        modules = ["dmlbench.training.run", type(job.caches[0]).__module__, task.parts[0].opener.__module__]
+        method: dict[str, Any] = {"loss": job.loss.name}
+        if job.loss.name != BASELINE:
+            modules.append(losses.REGISTRY[job.loss.name].load().__module__)
+            method |= {"arguments": job.loss.arguments} | settings.group(Method)
+        data = {"dataset": task.dataset, "data": task.fingerprint, "altered": task.altered, "k": list(task.k)}
+        resolved = {"backbone": job.backbone.name, "weights": job.backbone.weights}
+        environment = {
+            "device": self._device.partition(":")[0],
+            "hardware": device_name(self._device),
+            "threads": settings.threads,
+            "precision": settings.precision,
+            "kernel_switches": {name: os.environ[name] for name in _KERNEL_SWITCHES if name in os.environ},
+            "libraries": self._libraries,
+            "code": self._code(*modules),
+        }
+        protocol = data | settings.group(Protocol) | resolved
+        return Record(job.loss.label, job.seed, protocol, method, environment, task.folder, modules)
+
+    def stale(self, latest: Sequence[Record], planned: Sequence[Record]) -> list[bool]:
+        """Mark a row whose code, libraries or data have changed, or whose loss has since run with other settings."""
+        methods = {(record.protocol_id, record.loss): record.method for record in [*latest, *planned]}
+        data = {_origin(record): record.protocol["data"] for record in [*latest, *planned]}
+        return [
+            record.environment["code"] != self._code(*record.modules)
+            or record.environment["libraries"] != self._libraries
+            or record.protocol["data"] != data[_origin(record)]
+            or record.method != methods[record.protocol_id, record.loss]
+            for record in latest
+        ]
+
+
+def _origin(record: Record) -> tuple[str, str, str]:
+    return record.protocol["dataset"], record.data_folder, record.protocol["split"]

@@ -1,0 +1,1 @@
+"""Backbones, and the head that turns their features into an embedding."""

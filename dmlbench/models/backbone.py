@@ -1,0 +1,79 @@
+"""A backbone: pixels in, features out."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from dmlbench.errors import InputError
+from dmlbench.models.convnet import convnet
+
+CONVNET = "convnet"
+
+
+@dataclass(frozen=True)
+class BackboneSpec:
+    """`name` carries its resolved weight tag. `weights` is the digest of `file`, or "random" without one."""
+
+    name: str
+    channels: int
+    image_size: int
+    weights: str = "random"
+    file: str | None = field(default=None, compare=False)
+
+
+class Backbone(nn.Module):
+    """Takes uint8 images of shape (batch, height, width[, 3]), and returns float32 features.
+
+    A pretrained backbone keeps the BatchNorm statistics that it came with.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: BackboneSpec, precision: str) -> None:
+        super().__init__()
+        self.pretrained = spec.file is not None
+        self.bfloat16 = precision == "bfloat16"
+        if spec.name == CONVNET:
+            self.network, self.width = convnet(spec.channels, spec.image_size)
+            mean, std = (0.0,), (1.0,)
+        else:
+            network = _timm_network(spec)
+            self.network, self.width = network, getattr(network, "head_hidden_size", network.num_features)
+            mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+        self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
+        self.network.to(memory_format=torch.channels_last)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.pretrained:
+            for module in self.modules():
+                if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                    module.eval()
+        return self
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # A grey image is broadcast over the channels, and the permuted result is channels-last already.
+        images = ((pixels.view(*pixels.shape[:3], -1) - self.mean) / self.std).permute(0, 3, 1, 2)
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bfloat16):
+            return self.network(images).float()
+
+
+def _timm_network(spec: BackboneSpec) -> Any:
+    import timm
+
+    fixed_size = timm.get_pretrained_cfg(spec.name).fixed_input_size
+    try:
+        return timm.create_model(
+            spec.name,
+            pretrained=spec.file is not None,
+            pretrained_cfg_overlay={"file": spec.file, "custom_load": False},
+            num_classes=0,
+            **({"img_size": spec.image_size} if fixed_size else {}),
+        )
+    except RuntimeError as fault:
+        reason = " ".join(str(fault).split())[:400]
+        raise InputError(f"The weights {spec.file} do not fit {spec.name}. {reason}") from None

@@ -1,0 +1,64 @@
+"""From a backbone's name to the exact weights that it stands for."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from dmlbench.errors import InputError
+from dmlbench.files import file_digest
+from dmlbench.models.backbone import CONVNET, BackboneSpec
+
+
+def resolve_backbone(name: str, weights: str, channels: int, image_size: int) -> BackboneSpec:
+    """`weights` is "pretrained", "random" or a safetensors file. The convnet has only random ones."""
+    if name == CONVNET:
+        if weights not in ("pretrained", "random"):
+            raise InputError("The convnet is trained from scratch. Remove weights, or name a timm backbone.")
+        return BackboneSpec(name, channels, image_size)
+    tagged, repository, filename = _look_up(name)
+    if weights == "random":
+        return BackboneSpec(tagged, channels, image_size)
+    file = _download(tagged, repository, filename) if weights == "pretrained" else _local(weights)
+    return BackboneSpec(tagged, channels, image_size, file_digest(file), file)
+
+
+def _look_up(name: str) -> tuple[str, str | None, str]:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
+    except RuntimeError:
+        config = None
+    if config is None:
+        tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        choices = ", ".join(tags[:12] or ["resnet50.tv_in1k"])
+        raise InputError(f"Unknown backbone {name!r}. Use {CONVNET} or a timm model, such as {choices}.")
+    tagged = f"{config.architecture}.{config.tag}" if config.tag else name
+    return tagged, config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
+
+
+def _download(name: str, repository: str | None, filename: str) -> str:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    advice = "Download them by hand as safetensors, and pass --set weights=FILE."
+    if repository is None or not filename.endswith(".safetensors"):
+        raise InputError(f"The Hugging Face hub has no safetensors weights for {name}. {advice}")
+    # Asking the hub again would need a network, and could swap the weights between two commands.
+    if isinstance(cached := try_to_load_from_cache(repository, filename), str):
+        return cached
+    try:
+        return hf_hub_download(repository, filename)
+    except OSError as fault:
+        reason = str(fault).strip().partition("\n")[0]
+        raise InputError(f"Cannot download the weights of {name} from {repository}: {reason} {advice}") from None
+
+
+def _local(weights: str) -> str:
+    file = Path(weights).expanduser().absolute()
+    try:
+        safe_open(file, "numpy")
+    except (OSError, SafetensorError) as fault:
+        raise InputError(f"weights must be pretrained, random or a safetensors file; {file}: {fault}.") from None
+    if file.suffix != ".safetensors":
+        raise InputError(f"Rename {file} so that it ends in .safetensors.")
+    return str(file)

@@ -1,0 +1,66 @@
+"""An output folder: one folder per run, and the order in which runs were asked for."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
+
+from dmlbench.errors import InputError
+from dmlbench.files import write_json
+from dmlbench.store.record import Record, read_record
+
+RESULTS = "results.csv"
+RECALL_PLOT = "recall.png"
+NMI_PLOT = "nmi.png"
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._runs = path / "records"
+        self._order = self._runs / "order.json"
+
+    def run_folder(self, record: Record) -> Path:
+        return self._runs / record.name
+
+    def lock(self) -> BaseFileLock:
+        return FileLock(self._runs / ".lock")
+
+    def check_usable(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Give --out a folder.")
+        for name in (RESULTS, RECALL_PLOT, NMI_PLOT):
+            if (self.path / name).exists() and not self._order.exists():
+                raise InputError(
+                    f"{self.path / name} would be overwritten, and the runs behind it are not in that folder."
+                    " Move it away, or choose another --out."
+                )
+
+    def request(self, records: Iterable[Record]) -> None:
+        """Make these the latest runs, even where they are reused from an earlier command."""
+        names = dict.fromkeys(record.name for record in records)
+        try:
+            self._runs.mkdir(parents=True, exist_ok=True)
+            with self.lock():
+                write_json(self._order, [*(name for name in self._requested() if name not in names), *names])
+        except OSError as fault:
+            raise InputError(f"Cannot write to {self.path}: {fault.strerror}. Choose another --out.") from None
+
+    def latest(self) -> list[Record]:
+        """The latest run of each protocol, dataset, loss and seed, from the earliest request to the last."""
+        rank = {name: place for place, name in enumerate(self._requested())}
+        records = [record for folder in self._runs.iterdir() if (record := read_record(folder))]
+        latest: dict[tuple[str, str, int], Record] = {}
+        for record in sorted(records, key=lambda record: (rank.get(record.name, -1), record.finished)):
+            key = record.protocol_id, record.loss, record.seed
+            latest.pop(key, None)
+            latest[key] = record
+        return list(latest.values())
+
+    def _requested(self) -> list[str]:
+        # Without this file, the times of finishing decide.
+        with suppress(FileNotFoundError, ValueError):
+            return json.loads(self._order.read_bytes())
+        return []

@@ -1,0 +1,68 @@
+"""What is written down about one run. Its folder counts as finished once it holds a record."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dmlbench.errors import InputError
+from dmlbench.files import digest, write_json
+
+FORMAT = 1
+_FILE = "record.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Up to `modules`, how the run was made, which is known before it starts. After that, how it went."""
+
+    loss: str
+    seed: int
+    protocol: dict[str, Any]
+    method: dict[str, Any]
+    environment: dict[str, Any]
+    data_folder: str
+    modules: list[str]
+    status: str = "planned"
+    error: str = ""
+    resumed_from_step: int = 0
+    scores: dict[str, float] = field(default_factory=dict)
+    train_scores: dict[str, float] = field(default_factory=dict)
+    costs: dict[str, float] = field(default_factory=dict)
+    finished: str = ""
+    format: int = FORMAT
+
+    @property
+    def identity(self) -> str:
+        return digest([self.loss, self.seed, self.protocol, self.method, self.environment])
+
+    @property
+    def protocol_id(self) -> str:
+        return f"{self.protocol['split']}-{digest(self.protocol)[:8]}"
+
+    @property
+    def name(self) -> str:
+        """The name of the run's folder."""
+        return f"{self.protocol['dataset']}-{self.method['loss']}-seed{self.seed}-{self.identity}"
+
+
+def write_record(folder: Path, record: Record) -> None:
+    write_json(folder / _FILE, asdict(record))
+
+
+def read_record(folder: Path) -> Record | None:
+    """Nothing if the record is absent or damaged: the run is then done again."""
+    try:
+        fields = json.loads((folder / _FILE).read_bytes())
+        version = fields["format"]
+        if version <= FORMAT:
+            return Record(**fields)
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return None
+    raise InputError(f"{folder} is in format {version}, from a newer dmlbench. Upgrade, or use another folder.")
+
+
+def finished_record(folder: Path) -> Record | None:
+    """The record of a run that need not be done again. A failed run is always tried again."""
+    record = read_record(folder)
+    return record if record and record.status != "failed" else None

@@ -1,0 +1,46 @@
+"""Devices, the precision that suits them, and the switches that make their results repeat."""
+
+import platform
+
+import torch
+
+from dmlbench.errors import InputError
+
+
+def find_devices(wanted: str) -> list[str]:
+    """The devices behind "auto", "cpu", "cuda" (every visible GPU) or "cuda:N"."""
+    wanted = wanted.strip().lower()
+    gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    choices = {"auto": gpus or ["cpu"], "cpu": ["cpu"], "cuda": gpus} | {gpu: [gpu] for gpu in gpus}
+    if not choices.get(wanted):
+        available = ", ".join(name for name, devices in choices.items() if devices)
+        raise InputError(f"This machine has no device {wanted!r}. Choose from: {available}.")
+    return choices[wanted]
+
+
+def device_name(device: str) -> str:
+    if device != "cpu":
+        return torch.cuda.get_device_name(device)
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def choose_precision(wanted: str, device: str) -> str:
+    """Take bfloat16 only where the hardware computes in it: emulated, it is many times slower than float32."""
+    if wanted != "auto":
+        return wanted
+    if device == "cpu":
+        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16"))
+    else:
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    return "bfloat16" if native else "float32"
+
+
+def make_repeatable(device: str) -> None:
+    """Changes the whole process, so only workers call it."""
+    torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    if device != "cpu":
+        torch.cuda.set_device(device)
+        # By default cuDNN rounds float32 convolutions to 10 bits, and the record would be untrue.
+        torch.backends.cudnn.allow_tf32 = False

@@ -1,0 +1,75 @@
+"""The tensors that a model is fed: cached features, or views of images."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dmlbench.data.augment import DRAWS_PER_IMAGE, crop_and_flip
+from dmlbench.data.image_cache import CachedImages
+from dmlbench.data.resize import centre
+from dmlbench.data.sampler import BalancedSampler
+from dmlbench.data.task import Rows
+from dmlbench.streams import stream
+from dmlbench.training.job import Job
+
+Key = TypeVar("Key")
+Loaded = TypeVar("Loaded")
+
+
+class Inputs:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        settings, task = job.settings, job.task
+        self._sampler = BalancedSampler(task.labels[task.train], settings.batch_size, settings.per_class)
+        if job.on_features:
+            shards = [cache.open(shard).get_tensor("features") for cache in job.caches for shard in cache.shards]
+            self.features = np.concatenate(shards)
+        else:
+            self._images = CachedImages(job.caches)
+
+    def plain(self, rows: Rows) -> Tensor:
+        """The view that is scored."""
+        if self._job.on_features:
+            return torch.from_numpy(self.features[rows])
+        size = self._job.settings.image_size
+        return torch.from_numpy(np.stack([centre(self._images[row], size) for row in rows.tolist()]))
+
+    def batch(self, step: int) -> tuple[Tensor, Tensor]:
+        """The inputs and labels of a training step. They depend on the seed and the step alone."""
+        job = self._job
+        rows = job.task.train[self._sampler.batch(job.seed, step)]
+        labels = torch.from_numpy(job.task.labels[rows])
+        if job.settings.augment == "none":
+            return self.plain(rows), labels
+        draws = stream(job.seed, "augment", step).random((len(rows), DRAWS_PER_IMAGE)).tolist()
+        views = [
+            crop_and_flip(self._whole(row), job.settings.image_size, job.settings.min_crop_area, own)
+            for row, own in zip(rows.tolist(), draws, strict=True)
+        ]
+        return torch.from_numpy(np.stack(views)), labels
+
+    def _whole(self, row: int) -> Image.Image:
+        if self._job.settings.crop_from == "original":
+            return self._job.task.parts[0][row]
+        return Image.fromarray(self._images[row])
+
+
+def prefetched(load: Callable[[Key], Loaded], keys: Iterable[Key], threads: int) -> Iterator[Loaded]:
+    """`map`, run a bounded way ahead. Threads are enough: Pillow decodes and resizes outside the GIL."""
+    if threads == 0:
+        yield from map(load, keys)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Loaded]] = deque()
+        for key in keys:
+            ahead.append(pool.submit(load, key))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
