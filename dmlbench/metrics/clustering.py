@@ -1,75 +1,104 @@
 """Seeded k-means, and the normalised mutual information between its clusters and the classes."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from dmlbench.metrics.geometry import centred, row_keys, squared_norms
+from dmlbench.metrics.geometry import row_keys, spaced, squared_norms
 from dmlbench.metrics.inputs import Floats, Integers
 
 ITERATIONS = 20
 SEED = 0
-BLOCK_ENTRIES = 2**21
+BLOCK_ENTRIES = 2**17
+# When more than this share of the centres has moved, searching afresh is quicker than updating.
+MOSTLY_MOVED = 0.9
 
 
 def kmeans(rows: Floats, clusters: int) -> Integers:
     """The cluster of each row after Lloyd's iterations, started from distinct rows drawn at random."""
     # Working on sorted distinct rows keeps equal rows together and makes row order irrelevant.
     rows = np.add(rows, 0.0, dtype=np.float32)  # Adding zero turns -0.0 into 0.0.
-    _, first, inverse, copies = np.unique(
-        row_keys(rows), return_index=True, return_inverse=True, return_counts=True
-    )
+    _, first, inverse, copies = np.unique(row_keys(rows), return_index=True, return_inverse=True, return_counts=True)
     if len(first) <= clusters:
         return inverse
-    points = centred(rows[first]).astype(np.float32)
-    weights = copies.astype(np.float32)
-    centres = points[np.random.default_rng(SEED).choice(len(points), clusters, replace=False)]
-    assigned, closeness = _nearest(points, centres)
-    moved = np.arange(clusters)
+    points = rows[first]
+    points -= np.median(spaced(points, 64), axis=0)  # Keeps float32 accurate close to a collapse.
+    # Drawn by position along a random direction, the start survives a change in the rows' last bits.
+    random = np.random.default_rng(SEED)
+    along = np.argsort(points @ random.standard_normal(points.shape[1], np.float32), kind="stable")
+    centres = points[along[random.choice(len(points), clusters, replace=False)]]
+    return lloyd(points, copies.astype(np.float32), centres)[inverse]
+
+
+def lloyd(points: Floats, weights: Floats, centres: Floats) -> Integers:
+    """Lloyd's iterations, skipping only work that cannot change their result. Moves `centres` in place.
+
+    `own` is each point's closeness to its centre, and `rival` is at least its closeness to any other.
+    """
+    assigned, own, rival = _search(points, centres)
+    moved = np.arange(len(centres))
     for _ in range(ITERATIONS):
-        order = np.argsort(assigned, kind="stable")
-        edges = np.searchsorted(assigned[order], np.arange(clusters + 1))
-        for cluster in moved.tolist():
-            members = order[edges[cluster] : edges[cluster + 1]]
-            if len(members):
-                share = weights[members]
-                centres[cluster] = share @ points[members] / share.sum()
-        updated, closeness = _reassign(points, centres, moved, assigned, closeness)
+        _move_centres(points, weights, centres, assigned, moved)
+        updated = assigned.copy()
+        if len(moved) > MOSTLY_MOVED * len(centres):
+            updated, own, rival = _search(points, centres)
+        else:
+            _refresh(points, centres, assigned, moved, own, rival)
+            unsure = np.flatnonzero(rival >= own)
+            updated[unsure], own[unsure], rival[unsure] = _search(points[unsure], centres)
         changed = updated != assigned
-        moved = np.union1d(assigned[changed], updated[changed])
-        assigned = updated
-        if not len(moved):  # A fixed point: further iterations would change nothing.
+        moved, assigned = np.union1d(assigned[changed], updated[changed]), updated
+        if not len(moved):
             break
-    return assigned[inverse]
+    return assigned
 
 
-def _reassign(
-    points: Floats, centres: Floats, moved: Integers, assigned: Integers, before: Floats
-) -> tuple[Integers, Floats]:
-    """The nearest centres, given that no centre which stood still is closer to a point than `before`."""
-    nearest, closeness = _nearest(points, centres[moved])
-    nearest = moved[nearest]
-    still = np.setdiff1d(np.arange(len(centres)), moved)
-    stays = np.isin(assigned, still) & (closeness <= before)
-    nearest[stays], closeness[stays] = assigned[stays], before[stays]
-    unsure = np.flatnonzero(closeness < before)
-    if len(still) and len(unsure):
-        rival, rival_closeness = _nearest(points[unsure], centres[still])
-        wins = rival_closeness > closeness[unsure]
-        nearest[unsure[wins]], closeness[unsure[wins]] = still[rival[wins]], rival_closeness[wins]
-    return nearest, closeness
+def _move_centres(points: Floats, weights: Floats, centres: Floats, assigned: Integers, moved: Integers) -> None:
+    """Put the centres `moved` at the mean of their points. One without points stays where it is."""
+    # NumPy sorts narrow integers in linear time.
+    order = np.argsort(assigned.astype(np.min_scalar_type(len(centres))), kind="stable")
+    edges = np.searchsorted(assigned[order], np.arange(len(centres) + 1)).tolist()
+    totals = np.bincount(assigned, weights, len(centres))
+    shares = (weights / totals[assigned]).astype(points.dtype)[order]
+    for cluster in moved[totals[moved] > 0].tolist():
+        members = slice(edges[cluster], edges[cluster + 1])
+        np.dot(shares[members], points.take(order[members], axis=0), out=centres[cluster])
 
 
-def _nearest(points: Floats, centres: Floats) -> tuple[Integers, Floats]:
-    """Each point's nearest centre c, and its closeness x·c − |c|²/2."""
-    nearest, closeness = np.empty(len(points), np.intp), np.empty(len(points), np.float32)
+def _search(points: Floats, centres: Floats) -> tuple[Integers, Floats, Floats]:
+    """Each point's nearest centre, its closeness to that, and its closeness to the next."""
+    nearest = np.empty(len(points), np.intp)
+    own, rival = np.empty((2, len(points)), points.dtype)
+    for block, scores in _closeness(points, centres):
+        index = np.arange(len(scores))
+        nearest[block] = scores.argmax(axis=1)
+        own[block] = scores[index, nearest[block]]
+        scores[index, nearest[block]] = -np.inf
+        rival[block] = scores[index, scores.argmax(axis=1)]
+    return nearest, own, rival
+
+
+def _refresh(points: Floats, centres: Floats, assigned: Integers, moved: Integers, own: Floats, rival: Floats) -> None:
+    """Bring `own` and `rival` up to date from the centres that moved."""
+    columns = np.full(len(centres), -1)
+    columns[moved] = np.arange(len(moved))
+    for block, scores in _closeness(points, centres[moved]):
+        column = columns[assigned[block]]
+        index = np.flatnonzero(column >= 0)
+        own[block][index] = scores[index, column[index]]
+        scores[index, column[index]] = -np.inf
+        rival[block] = np.maximum(rival[block], scores[np.arange(len(scores)), scores.argmax(axis=1)])
+
+
+def _closeness(points: Floats, centres: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Blocks of x·c − |c|²/2, which is greatest for the centre c nearest to the point x."""
     halves = squared_norms(centres) / 2
-    step = max(BLOCK_ENTRIES // len(centres), 256)
+    step = max(BLOCK_ENTRIES // len(centres), 512)
     for start in range(0, len(points), step):
         block = slice(start, start + step)
         scores = points[block] @ centres.T
         scores -= halves
-        nearest[block] = scores.argmax(axis=1)
-        closeness[block] = scores[np.arange(len(scores)), nearest[block]]
-    return nearest, closeness
+        yield block, scores
 
 
 def normalised_mutual_information(classes: Integers, clusters: Integers) -> float:

@@ -32,7 +32,7 @@ def normalised(rows: Floats) -> Floats:
 def centred(rows: Floats) -> Floats:
     """Float64 rows, moved and scaled together to lie around the origin, where distances cancel least."""
     moved: Floats = np.ldexp(rows, -np.frexp(max(rows.max(), -rows.min()))[1], dtype=np.float64)
-    moved -= np.median(_sample(moved, 64), axis=0)  # A mean would follow one far outlier.
+    moved -= np.median(moved, axis=0)  # A mean would follow one far outlier, and depend on row order.
     return moved
 
 
@@ -41,7 +41,7 @@ def mean_distance(embeddings: Any) -> float:
 
     Past 1,000 rows, it is measured on 1,000 evenly spaced ones.
     """
-    rows = normalised(_sample(read_rows(embeddings, "embeddings"), SAMPLE_ROWS))
+    rows = normalised(spaced(read_rows(embeddings, "embeddings"), SAMPLE_ROWS))
     rows -= rows[0].copy()  # Keeps small distances accurate, and makes equal rows exactly zero.
     products = rows @ rows.T
     norms = products.diagonal()
@@ -49,6 +49,7 @@ def mean_distance(embeddings: Any) -> float:
     return float(distances.sum() / max(len(rows) * (len(rows) - 1), 1))
 
 
-def _sample(rows: Floats, most: int) -> Floats:
+def spaced(rows: Floats, most: int) -> Floats:
+    """At most `most` evenly spaced rows."""
     count = min(len(rows), most)
     return rows[np.arange(count) * len(rows) // count]

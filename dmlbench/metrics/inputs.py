@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def _without_torch(values: Any) -> Any:
         return values
     if values.is_floating_point() and values.dtype != torch.float64:
         values = values.float()  # NumPy has no bfloat16.
-    return values.numpy(force=True)
+    return values.to_dense().numpy(force=True)
 
 
 def read_rows(values: Any, name: str) -> Floats:
@@ -69,8 +69,8 @@ def read_labels(values: Any, name: str, rows: int) -> list[int | str]:
             label = label.item()
         if isinstance(label, str | bytes):
             labels[row] = label.decode(errors="surrogateescape") if isinstance(label, bytes) else str(label)
-        elif isinstance(label, Real) and label % 1 == 0:
-            labels[row] = int(label // 1)
+        elif isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+            labels[row] = int(label)
         else:
             raise InputError(
                 f"`{name}` has a missing or unusable label in row {row}: {label!r}. "

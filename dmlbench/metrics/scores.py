@@ -1,5 +1,6 @@
 """Recall@K, MAP@R, R-precision and NMI of a set of embeddings."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -60,7 +61,7 @@ def evaluate_with_classes(
 
     per_query = _retrieve(Similarity(rows, distance == "euclidean"), classes, queries, cutoffs)
     per_query = {name: values[scored] for name, values in per_query.items()}
-    scores = {name: float(values.mean()) for name, values in per_query.items()}
+    scores = {name: math.fsum(values.tolist()) / len(values) for name, values in per_query.items()}
     if nmi:
         scores["nmi"] = normalised_mutual_information(classes, kmeans(rows, len(names)))
     scores |= {"queries": int(scored.sum()), "queries_left_out": int((~scored).sum())}
@@ -70,9 +71,7 @@ def evaluate_with_classes(
     return scores, {"label": names[present], "queries": sizes, **columns}
 
 
-def _read_sets(
-    embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any
-) -> tuple[Floats, list[int | str], int]:
+def _read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
     """The queries followed by the gallery, their labels, and the number of queries."""
     rows = read_rows(embeddings, "embeddings")
     row_labels = read_labels(labels, "labels", len(rows))
@@ -100,9 +99,7 @@ def _has_match(classes: Integers, queries: int) -> NDArray[np.bool_]:
     return found
 
 
-def _retrieve(
-    similarity: Similarity, classes: Integers, queries: int, cutoffs: list[int]
-) -> dict[str, Floats]:
+def _retrieve(similarity: Similarity, classes: Integers, queries: int, cutoffs: list[int]) -> dict[str, Floats]:
     """Each query's retrieval scores; meaningless for a query without a match."""
     best, average_precision, r_precision = np.empty((3, queries))
     depth = min(max(cutoffs, default=1), len(classes))
@@ -111,7 +108,8 @@ def _retrieve(
         retrieved = ranks <= matches[:, None]
         precision = np.arange(1, ranks.shape[1] + 1) / ranks
         best[tally.queries] = ranks[:, 0]
-        average_precision[tally.queries] = (precision * retrieved).sum(axis=1) / matches
+        # Summed left to right, so that the padding after a row cannot change its rounding.
+        average_precision[tally.queries] = (precision * retrieved).cumsum(axis=1)[:, -1] / matches
         r_precision[tally.queries] = retrieved.sum(axis=1) / matches
     recalls = {f"recall@{cutoff}": (best <= min(cutoff, depth)).astype(np.float64) for cutoff in cutoffs}
     return {**recalls, "map@r": average_precision, "r_precision": r_precision}

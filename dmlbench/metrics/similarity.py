@@ -4,6 +4,7 @@ import numpy as np
 
 from dmlbench.metrics.geometry import squared_norms
 from dmlbench.metrics.inputs import Floats, Integers
+from dmlbench.metrics.products import Product, numpy_product, quickest_product
 
 # One pair gathered on its own costs about as much as this many entries of a matrix product.
 PAIR_COST = 64
@@ -15,13 +16,14 @@ class Similarity:
     def __init__(self, rows: Floats, euclidean: bool) -> None:
         self.rows = rows
         self.quick_rows = rows.astype(np.float32)
+        self.quick_product = quickest_product(rows)
         self.halves = squared_norms(rows) / 2 if euclidean else None
 
     def precise(self, left: slice, right: slice) -> Floats:
-        return self._product(self.rows, left, right)
+        return self._block(numpy_product, self.rows, left, right)
 
     def quick(self, left: slice, right: slice) -> Floats:
-        return self._product(self.quick_rows, left, right)
+        return self._block(self.quick_product, self.quick_rows, left, right)
 
     def pairs(self, left: slice, right: slice, down: Integers, across: Integers) -> Floats:
         """The entries `[down, across]` of `precise(left, right)`."""
@@ -42,12 +44,10 @@ class Similarity:
         if self.halves is None:
             return rate
         # The other row is no longer than the query plus their distance, so far outliers blur nothing.
-        return rate * (
-            6 * self.halves[queries, None] + 4 * np.abs(values) + 4 * float(limits.tiny / limits.eps)
-        )
+        return rate * (6 * self.halves[queries, None] + 4 * np.abs(values) + 4 * float(limits.tiny / limits.eps))
 
-    def _product(self, rows: Floats, left: slice, right: slice) -> Floats:
-        values: Floats = rows[left] @ rows[right].T
+    def _block(self, product: Product, rows: Floats, left: slice, right: slice) -> Floats:
+        values = product(rows[left], rows[right])
         if self.halves is not None:
             values -= self.halves[left, None].astype(rows.dtype)
             values -= self.halves[right].astype(rows.dtype)

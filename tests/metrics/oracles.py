@@ -1,0 +1,52 @@
+"""Slow, literal definitions of the retrieval scores, and inputs to try them on."""
+
+from fractions import Fraction
+
+import numpy as np
+
+
+def exact_similarity(left, right, distance):
+    """For integer rows: a rational number that orders pairs exactly as the distance does."""
+    if distance == "euclidean":
+        return -sum((a - b) ** 2 for a, b in zip(left, right, strict=True))
+    dot = sum(a * b for a, b in zip(left, right, strict=True))
+    return Fraction(dot * abs(dot), sum(a * a for a in left) * sum(b * b for b in right)) if dot else 0
+
+
+def exact_matrix(queries, gallery, distance):
+    return [[exact_similarity(a, b, distance) for b in gallery.tolist()] for a in queries.tolist()]
+
+
+def float_matrix(queries, gallery, distance):
+    """Minus the distance, from differences in float64. Equal rows get equal bits."""
+    queries, gallery = queries.astype(float), gallery.astype(float)
+    if distance == "cosine":
+        queries, gallery = (rows / np.linalg.norm(rows, axis=1, keepdims=True) for rows in (queries, gallery))
+    return [(-np.square(gallery - query).sum(axis=1)).tolist() for query in queries]
+
+
+def sorted_scores(matrix, labels, gallery_labels=None, k=(1, 2, 4, 8)):
+    """Sort each query's gallery, non-matches first among equals, and read the scores off the list."""
+    others = list(labels if gallery_labels is None else gallery_labels)
+    scored = []
+    for query, (row, label) in enumerate(zip(matrix, labels, strict=True)):
+        items = [(-value, bool(other == label)) for value, other in zip(row, others, strict=True)]
+        if gallery_labels is None:
+            del items[query]
+        hits = [hit for _, hit in sorted(items)]
+        if r := sum(hits):
+            ranks = [rank for rank, hit in enumerate(hits[:r], 1) if hit]
+            scores = {f"recall@{cutoff}": any(hits[:cutoff]) for cutoff in k}
+            scores["map@r"] = sum(found / rank for found, rank in enumerate(ranks, 1)) / r
+            scores["r_precision"] = len(ranks) / r
+            scored.append(scores)
+    means = {name: np.mean([scores[name] for scores in scored]) for name in scored[0]}
+    return {**means, "queries": len(scored), "queries_left_out": len(labels) - len(scored)}
+
+
+def clustered(rows, classes, width, noise=1.0, seed=0):
+    """Float32 rows around one centre per class, with shuffled labels and uneven class sizes."""
+    random = np.random.default_rng(seed)
+    labels = random.permutation(np.r_[np.arange(classes), random.integers(classes, size=rows - classes)])
+    points = random.normal(size=(classes, width))[labels] + noise * random.normal(size=(rows, width))
+    return points.astype(np.float32), labels

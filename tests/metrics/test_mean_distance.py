@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+from dmlbench.errors import InputError
+from dmlbench.metrics import mean_distance
+from tests.metrics.oracles import clustered
+
+
+def every_pair(points):
+    points = points.astype(float)
+    return pdist(points / np.linalg.norm(points, axis=1, keepdims=True)).mean()
+
+
+@pytest.mark.parametrize("spread", [10, 5e-3, 1e-6])
+def test_agrees_with_scipy_down_to_collapse(spread):
+    points = 1 + spread * clustered(200, 10, 128)[0]
+    assert mean_distance(points) == pytest.approx(every_pair(points), rel=1e-7)
+
+
+def test_the_sample_spans_rows_sorted_by_class():
+    points, labels = clustered(1999, 4, 16, noise=0.3)
+    points = points[np.argsort(labels)]
+    assert mean_distance(points) == pytest.approx(every_pair(points), rel=0.01)
+
+
+@pytest.mark.parametrize("points", [np.full((50, 7), 0.3), np.zeros((5, 3)), [[1, 2]]])
+def test_equal_rows_are_at_distance_zero(points):
+    assert mean_distance(points) == 0
+
+
+def test_a_nan_outside_the_sample_is_still_an_error():
+    points = np.ones((3000, 2))
+    points[1, 0] = np.nan
+    with pytest.raises(InputError, match="row 1,"):
+        mean_distance(points)
