@@ -4,11 +4,14 @@
 the same on views of CPU tensors, where a NumPy call costs a fraction of a torch call. Neither knows any loss.
 """
 
+from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from dmlbench.losses import counting
 
 # A tensor or a NumPy array. A Scalar is a number on the CPU and a 0-d tensor elsewhere: never branch on one.
 Array: TypeAlias = Any
@@ -26,6 +29,9 @@ class TorchArrays:
     # Conversions
 
     def view(self, tensor: Tensor) -> Array:
+        return tensor
+
+    def scalar(self, tensor: Tensor) -> Scalar:
         return tensor
 
     def tensor(self, array: Array) -> Tensor:
@@ -78,6 +84,12 @@ class TorchArrays:
     def divide(self, top: Array, bottom: Array, out: Array = None) -> Array:
         """top / bottom for bottom >= 0, and zero where bottom is zero."""
         return torch.div(top, bottom, out=out).masked_fill_(bottom == 0, 0)
+
+    def subtract_scaled_rows_(self, matrix: Array, rows: Array, scales: Array) -> None:
+        matrix.addcmul_(rows, scales[:, None], value=-1)
+
+    def add_transpose_(self, matrix: Array) -> None:
+        matrix.copy_(matrix + matrix.T)
 
     # Reductions
 
@@ -139,19 +151,28 @@ class TorchArrays:
         """Each row's columns from least to greatest, ties by index. The entries are not negative."""
         return array.argsort(dim=1, stable=True)
 
-    def count_below(self, values: Array, limits: Array) -> tuple[Array, Array]:
-        """Count the cases of values[i, j] < limits[k, i]: for each value, and for each limit."""
-        by_row = limits.T.contiguous()
-        reached = torch.searchsorted(by_row.sort(1).values, values, right=True)
-        per_limit = torch.searchsorted(values.sort(1).values, by_row)
-        return len(limits) - reached, per_limit.T
+    def count_within(self, values: Array, low: Array, high: Array) -> tuple[Array, Array]:
+        """Count the cases of low[k, i] <= values[i, j] < high[k, i]: for each value, and for each interval.
+
+        No entry is negative, and low <= high. Without `low`, intervals start at zero.
+        """
+        ordered = values.sort(1).values
+
+        def below(limits: Array) -> tuple[Array, Array]:
+            by_row = limits.T.contiguous()
+            reached = torch.searchsorted(by_row.sort(1).values, values, right=True)
+            return len(limits) - reached, torch.searchsorted(ordered, by_row).T
+
+        per_value, per_interval = below(high)
+        if low is None:
+            return per_value, per_interval
+        too_low_per_value, too_low_per_interval = below(low)
+        return per_value - too_low_per_value, per_interval - too_low_per_interval
 
 
 class NumpyArrays(TorchArrays):
     # A block and its temporaries stay in the second-level cache.
     block_entries = 2**16
-    # Up to this many limits a row, comparing with each one beats a binary search.
-    few_limits = 127
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__(dtype, torch.device("cpu"))
@@ -159,6 +180,9 @@ class NumpyArrays(TorchArrays):
 
     def view(self, tensor: Tensor) -> Array:
         return tensor.numpy(force=True)
+
+    def scalar(self, tensor: Tensor) -> Scalar:
+        return tensor.item()
 
     def tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(np.asarray(array, self.float))
@@ -170,10 +194,10 @@ class NumpyArrays(TorchArrays):
         return array
 
     def floats(self, array: Array) -> Array:
-        return array.astype(self.float, copy=False)
+        return np.asarray(array, self.float)
 
     def indices(self, array: Array) -> Array:
-        return array.astype(np.intp, copy=False)
+        return np.asarray(array, np.intp)
 
     def arange(self, stop: int) -> Array:
         return np.arange(stop)
@@ -211,6 +235,22 @@ class NumpyArrays(TorchArrays):
             np.copyto(out, 0, where=bottom == 0)
         return out
 
+    def subtract_scaled_rows_(self, matrix: Array, rows: Array, scales: Array) -> None:
+        if matrix.size < self.block_entries // 2:
+            matrix -= rows * scales[:, None]
+        else:  # torch needs one pass and no temporary.
+            super().subtract_scaled_rows_(*map(torch.from_numpy, (matrix, rows, scales)))
+
+    def add_transpose_(self, matrix: Array) -> None:
+        # By tiles, as reading a large matrix by columns misses the cache at every entry.
+        tiles = [slice(start, start + 128) for start in range(0, len(matrix), 128)]
+        for rows, columns in combinations_with_replacement(tiles, 2):
+            tile = matrix[columns, rows].copy().T.copy()
+            tile += matrix[rows, columns]
+            matrix[rows, columns] = tile
+            if rows != columns:
+                matrix[columns, rows] = tile.T
+
     def total(self, array: Array) -> Scalar:
         return float(np.add.reduce(array, None))
 
@@ -234,8 +274,13 @@ class NumpyArrays(TorchArrays):
         return np.add.accumulate(array)
 
     def bin_totals(self, bins: Array, shares: Array, length: int) -> tuple[Array, Array]:
-        bins = bins.ravel()
-        return np.bincount(bins, minlength=length), np.bincount(bins, shares.ravel(), length)
+        bins, shares = bins.ravel(), shares.ravel()
+        if self.float is np.float64:
+            return np.bincount(bins, minlength=length), np.bincount(bins, shares, length)
+        # A float64 has room for both: the count, in units that no sum of shares reaches, and that sum.
+        unit, totals = 2.0 ** len(bins).bit_length(), np.zeros(length)
+        np.add.at(totals, bins, np.add(shares, unit, dtype=np.float64))
+        return np.divmod(totals, unit)
 
     def take(self, table: Array, index: Array) -> Array:
         # Indices are in range, and this mode has the cheapest check.
@@ -251,27 +296,15 @@ class NumpyArrays(TorchArrays):
         return array[::-1]
 
     def argsort_rows(self, array: Array) -> Array:
-        if array.dtype != np.float32:
-            return array.argsort(1, kind="stable")
-        # Floats that are not negative order as their bits do. With the column in the low half of each key,
-        # NumPy's vectorised sort is stable, and many times faster than its stable argsort.
-        keys = array.view(np.int32).astype(np.int64)
-        keys <<= 32
-        keys |= np.arange(array.shape[1])
-        keys.sort(1)
-        keys &= 2**32 - 1
-        return keys
+        return counting.argsort_rows(array)
 
-    def count_below(self, values: Array, limits: Array) -> tuple[Array, Array]:
-        if len(limits) > self.few_limits:
-            per_value, per_limit = super().count_below(torch.from_numpy(values), torch.from_numpy(limits))
-            return per_value.numpy(), per_limit.numpy()
-        below = (values < limits[:, :, None]).view(np.int8)
-        return np.add.reduce(below, 0, np.int8), np.add.reduce(below, 2, np.int32)
+    def count_within(self, values: Array, low: Array, high: Array) -> tuple[Array, Array]:
+        return counting.count_within(values, low, high)
 
 
 def _least(array: Array) -> float:
-    return np.minimum.reduce(array, None)
+    # argmin has a fraction of min's cost per call.
+    return array.item(array.argmin())
 
 
 _ON_CPU = {dtype: NumpyArrays(dtype) for dtype in (torch.float32, torch.float64)}

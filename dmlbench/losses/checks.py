@@ -13,7 +13,7 @@ LARGEST_NUMBER = 1e6
 
 
 def number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= LARGEST_NUMBER:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= LARGEST_NUMBER:
         raise InputError(f"{name} is {value!r}. Give a number from 0 to {LARGEST_NUMBER:,.0f}.")
     return float(value)
 
@@ -59,9 +59,7 @@ def proxies(embeddings: torch.Tensor, labels: NDArray[np.int64], proxies: torch.
     classes, dim = proxies.shape
     if embeddings.shape[1] != dim:
         width = embeddings.shape[1]
-        raise InputError(
-            f"The embeddings are {width} wide and the proxies {dim}. Create the loss with dim={width}."
-        )
+        raise InputError(f"The embeddings are {width} wide and the proxies {dim}. Create the loss with dim={width}.")
     if embeddings.device != proxies.device:
         raise InputError(
             f"The embeddings are on {embeddings.device} and the proxies on {proxies.device}. "

@@ -1,10 +1,9 @@
 """The autograd function that every loss runs on.
 
 A loss is a function of one matrix of products, S. Forward forms S and has the loss turn it, in place and
-without autograd, into dL/dS. Backward is then matrix products and the derivative of the normalisation.
+without autograd, into dL/dS. Backward is then one product for the rows, and one for any proxies.
 """
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +21,7 @@ class PairLoss(nn.Module):
 
     # False for a loss on raw products, which is then not invariant to the length of a row.
     normalizes = True
-    # True if dL/dS is a symmetric matrix, which saves a product in backward.
+    # True if dL/dS is a symmetric matrix, which saves adding its transpose.
     symmetric = False
     # False if the gradient holds part of the loss constant, and so differs from finite differences.
     exact_gradient = True
@@ -49,7 +48,8 @@ class ProxyLoss(PairLoss):
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         checks.batch(embeddings, labels)
-        proxies, classes = self.proxies, _on_host(labels)
+        proxies: Tensor = self.proxies
+        classes = _on_host(labels)
         checks.proxies(embeddings, classes, proxies)
         if embeddings.dtype != proxies.dtype:
             common = torch.promote_types(embeddings.dtype, proxies.dtype)
@@ -59,31 +59,35 @@ class ProxyLoss(PairLoss):
 
 class _Fused(torch.autograd.Function):
     @staticmethod
+    @np.errstate(all="ignore")
     def forward(ctx: Any, loss: PairLoss, labels: Array, rows: Tensor, proxies: Tensor | None) -> Tensor:
         xp = arrays_for(rows)
-        with _no_autocast(rows), np.errstate(all="ignore"):
-            x = xp.view(rows.contiguous())
-            row_scales = _scales(xp, x, loss.normalizes)
-            z = xp.tensor(x * row_scales[:, None])
-            # Zero, or NaN if any input is not finite. A hinge or a count could otherwise hide that.
-            poison = 0 * xp.total(row_scales)
-            if proxies is None:
-                slope, proxy_scales = product(z, z.T), None
-                matrix = xp.view(slope)
-            else:
-                # Proxies can be many, so their normalisation is folded into S instead of copying them.
-                slope = product(z, proxies.contiguous().T)
-                matrix = xp.view(slope)
-                proxy_scales = _scales(xp, xp.view(proxies.contiguous()), loss.normalizes)
-                poison += 0 * xp.total(proxy_scales)
-                matrix *= proxy_scales
-            xp.zero_nans_(matrix, poison)
-            value, factor = loss.value_and_slope(Pairs(xp, matrix, labels, proxies is not None))
-            if proxies is not None:
-                matrix *= proxy_scales
-            ctx.save_for_backward(rows, proxies, z, slope)
-            ctx.state = xp, loss.normalizes, loss.symmetric, factor + poison, row_scales, proxy_scales
-            return xp.tensor(value + poison)
+        x = xp.view(rows)
+        row_scales, proxy_scales = _scales(xp, x, loss.normalizes), None
+        z = xp.tensor(x * row_scales[:, None])
+        slope = product(z, (z if proxies is None else proxies).T)
+        matrix = xp.view(slope)
+        # Zero, or NaN if any input is not finite. A hinge or a count could otherwise hide that.
+        poison = 0 * xp.total(row_scales)
+        if proxies is not None:
+            # Proxies can be many, so their normalisation is folded into S instead of copying them.
+            proxy_scales = _scales(xp, xp.view(proxies), loss.normalizes)
+            poison += 0 * xp.total(proxy_scales)
+            matrix *= proxy_scales
+        xp.zero_nans_(matrix, poison)
+
+        value, factor = loss.value_and_slope(Pairs(xp, matrix, labels, proxies is not None))
+
+        # Make `slope` the matrix whose product with the other side is the gradient of z.
+        if proxies is not None:
+            matrix *= proxy_scales
+        elif loss.symmetric:
+            factor = 2 * factor
+        else:
+            xp.add_transpose_(matrix)
+        ctx.save_for_backward(rows, proxies, z, slope)
+        ctx.state = xp, loss.normalizes, factor + poison, row_scales, proxy_scales
+        return xp.tensor(value + poison)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -96,30 +100,26 @@ class _Fused(torch.autograd.Function):
         return None, None, *_gradients(ctx, upstream, proxies, z, slope)
 
 
+@np.errstate(all="ignore")
 def _gradients(
     ctx: Any, upstream: Tensor, proxies: Tensor | None, z: Tensor, slope: Tensor
 ) -> tuple[Tensor | None, Tensor | None]:
-    xp, normalizes, symmetric, factor, row_scales, proxy_scales = ctx.state
+    """Moving a row or a proxy along itself does not turn it, so normalising removes that part of a gradient."""
+    xp, normalizes, factor, row_scales, proxy_scales = ctx.state
+    factor = factor * xp.scalar(upstream)
     of_rows = of_proxies = None
-    with _no_autocast(z), np.errstate(all="ignore"):
-        factor = factor * xp.view(upstream)
-        if ctx.needs_input_grad[2]:
-            if proxies is not None:
-                of_rows = product(slope, proxies.contiguous())
-            elif symmetric:
-                of_rows, factor = product(slope, z), 2 * factor
-            else:
-                of_rows = product(slope, z).add_(product(slope.T, z))
-            gradient = xp.view(of_rows)
-            if normalizes:
-                # Moving along a row does not change its direction, so that part of the gradient goes.
-                of_rows.addcmul_(z, xp.tensor(xp.row_dots(gradient, xp.view(z))[:, None]), value=-1)
-            gradient *= (row_scales * factor)[:, None]
-        if proxies is not None and ctx.needs_input_grad[3]:
-            of_proxies = product(slope.T, z * xp.tensor(factor))
-            if normalizes:
-                along = xp.row_dots(xp.view(of_proxies), xp.view(proxies.contiguous())) * proxy_scales
-                of_proxies.addcmul_(proxies, xp.tensor((along * proxy_scales)[:, None]), value=-1)
+    if ctx.needs_input_grad[2]:
+        of_rows = product(slope, z if proxies is None else proxies)
+        gradient = xp.view(of_rows)
+        if normalizes:
+            unit = xp.view(z)
+            xp.subtract_scaled_rows_(gradient, unit, xp.row_dots(gradient, unit))
+        gradient *= (row_scales * factor)[:, None]
+    if proxies is not None and ctx.needs_input_grad[3]:
+        of_proxies = product(slope.T, xp.tensor(xp.view(z) * factor))
+        if normalizes:
+            gradient, raw = xp.view(of_proxies), xp.view(proxies)
+            xp.subtract_scaled_rows_(gradient, raw, xp.row_dots(gradient, raw) * proxy_scales * proxy_scales)
     return of_rows, of_proxies
 
 
@@ -148,14 +148,10 @@ def _scales(xp: TorchArrays, x: Array, normalizes: bool) -> Array:
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+    """Contiguous, and in float32 or wider."""
+    return (tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()).contiguous()
 
 
 def _on_host(labels: Tensor) -> Array:
     """Labels decide shapes and errors, so they are read on the CPU. Keep them there to spare a GPU the wait."""
     return labels.numpy(force=True).astype(np.int64, copy=False)
-
-
-def _no_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
-    device = "cpu" if tensor.is_cpu else tensor.device.type
-    return torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext()

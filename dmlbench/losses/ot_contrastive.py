@@ -1,10 +1,14 @@
 """The contrastive loss weighted by optimal transport, reconstructed from a thesis's abstract."""
 
+from dmlbench.errors import InputError
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Scalar
 from dmlbench.losses.core import PairLoss
 from dmlbench.losses.pairs import FAR, Pairs
 from dmlbench.losses.transport import costliest_assignment, costliest_entropic_plan
+
+# Far below this, cost / entropy has no digits left for the plan, even in float64.
+LEAST_ENTROPY = 1e-6
 
 
 class OTContrastive(PairLoss):
@@ -19,6 +23,8 @@ class OTContrastive(PairLoss):
         self.pos_margin = checks.number("pos_margin", pos_margin)
         self.neg_margin = checks.number("neg_margin", neg_margin)
         self.entropy = checks.number("entropy", entropy)
+        if 0 < self.entropy < LEAST_ENTROPY:
+            raise InputError(f"entropy is {entropy!r}. Give 0 for the exact plan, or {LEAST_ENTROPY} or more.")
         # An assignment is locally constant; an entropic plan is not.
         self.exact_gradient = self.entropy == 0
 

@@ -75,7 +75,8 @@ def _classmates(labels: Array) -> tuple[Array, Array]:
     place[order] = np.arange(len(order))
     first = ordered.searchsorted(ordered)[place]
     end = ordered.searchsorted(ordered, "right")[place]
-    places = first + np.arange(max(1, (end - first).max() - 1))[:, None]
+    sizes = end - first
+    places = first + np.arange(max(1, sizes.item(sizes.argmax()) - 1))[:, None]
     places += places >= place
     present = places < end
     return order[np.where(present, places, place)], present

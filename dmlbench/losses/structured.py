@@ -53,13 +53,11 @@ class Structured(PairLoss):
         pairs.join(xp.divide(through_mean - discordant, d_pos))
         return total / (terms * mean), 1 / (terms * mean)
 
-    def _shares(
-        self, xp: TorchArrays, d: Array, ascending: Array, weights: Array, normalizers: Array
-    ) -> Array:
+    def _shares(self, xp: TorchArrays, d: Array, ascending: Array, weights: Array, normalizers: Array) -> Array:
         """Each negative's weight, times the sum of the normalizers of the positives beyond it."""
         queries, size = d.shape
         query = xp.arange(queries)[:, None]
-        pos_beyond, neg_before = xp.count_below(d, ascending)
+        pos_beyond, neg_before = xp.count_within(d, None, ascending)
         # Entry [c, q] is the sum over the c farthest positives of q.
         sums = xp.zeros(len(ascending) + 1, queries)
         sums[1:] = xp.running_sums(xp.take(normalizers, xp.flip(xp.indices(neg_before))))

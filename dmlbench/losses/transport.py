@@ -12,7 +12,8 @@ _PLAIN_UP_TO = 200
 
 def costliest_assignment(cost: Array) -> Array:
     """Each row's partner."""
-    return linear_sum_assignment(cost, maximize=True)[1]
+    # Shifting a column changes every assignment's cost alike, and starts the solver nearer to its answer.
+    return linear_sum_assignment(np.subtract(cost.max(0), cost, dtype=np.float64))[1]
 
 
 def costliest_entropic_plan(cost: Array, entropy: float) -> Array:

@@ -35,11 +35,8 @@ class Triplet(PairLoss):
         neg_total = 0
         for rows, block in pairs.blocks():
             d = pairs.distance(block)
-            neg_uses, pos_uses[:, rows] = xp.count_below(d, reach[:, rows])
-            if start is not None:
-                neg_too_hard, pos_too_hard = xp.count_below(d, start[:, rows])
-                neg_uses -= neg_too_hard
-                pos_uses[:, rows] -= pos_too_hard
+            low = None if start is None else start[:, rows]
+            neg_uses, pos_uses[:, rows] = xp.count_within(d, low, reach[:, rows])
             neg_uses = xp.floats(neg_uses)
             neg_total += xp.dot(neg_uses, d)
             xp.divide(neg_uses, d, out=block)

@@ -38,9 +38,7 @@ class Variant:
         """The same from the definition, in float64."""
         proxies = list(self.create(x, classes).double().parameters())
         definition = getattr(literal, self.name)
-        return outputs(
-            lambda x, y: definition(x, y, *proxies, **self.arguments), x.double(), labels, *proxies
-        )
+        return outputs(lambda x, y: definition(x, y, *proxies, **self.arguments), x.double(), labels, *proxies)
 
 
 VARIANTS = [Variant(name) for name in losses.REGISTRY] + [

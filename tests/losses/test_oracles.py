@@ -15,9 +15,7 @@ pytestmark = pytest.mark.usefixtures("route")
 
 
 @settings(max_examples=12)
-@given(
-    sizes=st.lists(st.integers(1, 7), min_size=1, max_size=6), dim=st.integers(2, 9), seed=st.integers(0, 99)
-)
+@given(sizes=st.lists(st.integers(1, 7), min_size=1, max_size=6), dim=st.integers(2, 9), seed=st.integers(0, 99))
 def test_ragged_batches_match_the_definition(variant, sizes, dim, seed):
     x, labels = clustered(sizes, dim, seed)
     assert_same(variant.run(x, labels), variant.run_literal(x, labels), 1e-7)
