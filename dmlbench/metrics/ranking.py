@@ -43,7 +43,10 @@ class Tally:
     def count(self, tile: Floats, others: slice, flipped: bool = False) -> None:
         """Count quick similarities to non-matches: one row per query or, if `flipped`, one column."""
         floor = self._floor()
-        hits = np.flatnonzero(tile >= (floor if flipped else floor[:, None]))
+        above = tile >= (floor if flipped else floor[:, None])
+        if not flipped and np.count_nonzero(above) > 2 * self.between.size:
+            above = tile >= np.maximum(floor, self._floor_within(tile))[:, None]
+        hits = np.flatnonzero(above)
         down = hits // tile.shape[1]
         query = hits - down * tile.shape[1] if flipped else down
         values = tile.take(hits)
@@ -61,6 +64,13 @@ class Tally:
         alive = np.maximum((ranks <= self.counts[:, None]).sum(axis=1), ranks[:, 0] <= self.depth)
         alive = np.minimum(alive, self.counts)
         return np.where(alive > 0, self.low.take(self.starts + alive - 1), np.inf)
+
+    def _floor_within(self, tile: Floats) -> Floats:
+        """A floor from the tile alone: a match behind its R most similar entries is out of the first R."""
+        most = self.bars.shape[1]
+        cut = np.partition(tile, -most, axis=1)[:, -most]
+        alive = np.maximum((self.high > cut[:, None]).sum(axis=1), 1)
+        return np.minimum(cut, self.low.take(self.starts + alive - 1))
 
     def _first_beaten(self, bars: Floats, query: Integers, values: Floats) -> Integers:
         """Flat index of the first bar that each value reaches: a binary search in every row at once."""
