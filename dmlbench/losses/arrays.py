@@ -85,6 +85,9 @@ class TorchArrays:
         """top / bottom for bottom >= 0, and zero where bottom is zero."""
         return torch.div(top, bottom, out=out).masked_fill_(bottom == 0, 0)
 
+    def outer(self, left: Array, right: Array) -> Array:
+        return left[:, None] * right
+
     def subtract_scaled_rows_(self, matrix: Array, rows: Array, scales: Array) -> None:
         matrix.addcmul_(rows, scales[:, None], value=-1)
 
@@ -95,6 +98,10 @@ class TorchArrays:
 
     def total(self, array: Array) -> Scalar:
         return array.sum(dtype=self.dtype)
+
+    def poison(self, array: Array) -> Scalar:
+        """NaN if any entry is, and else zero."""
+        return 0 * array.min()
 
     def count(self, mask: Array) -> Scalar:
         return mask.sum().to(self.dtype)
@@ -235,6 +242,9 @@ class NumpyArrays(TorchArrays):
             np.copyto(out, 0, where=bottom == 0)
         return out
 
+    def outer(self, left: Array, right: Array) -> Array:
+        return np.einsum("i,j->ij", left, right)
+
     def subtract_scaled_rows_(self, matrix: Array, rows: Array, scales: Array) -> None:
         if matrix.size < self.block_entries // 2:
             matrix -= rows * scales[:, None]
@@ -253,6 +263,9 @@ class NumpyArrays(TorchArrays):
 
     def total(self, array: Array) -> Scalar:
         return float(np.add.reduce(array, None))
+
+    def poison(self, array: Array) -> Scalar:
+        return 0 * _least(array)
 
     def count(self, mask: Array) -> Scalar:
         return int(np.count_nonzero(mask))

@@ -62,65 +62,71 @@ class _Fused(torch.autograd.Function):
     @np.errstate(all="ignore")
     def forward(ctx: Any, loss: PairLoss, labels: Array, rows: Tensor, proxies: Tensor | None) -> Tensor:
         xp = arrays_for(rows)
-        x = xp.view(rows)
-        row_scales, proxy_scales = _scales(xp, x, loss.normalizes), None
-        z = xp.tensor(x * row_scales[:, None])
-        slope = product(z, (z if proxies is None else proxies).T)
+        slope = product(rows, (rows if proxies is None else proxies).T)
         matrix = xp.view(slope)
+        pairs = Pairs(xp, matrix, labels, proxies is not None)
+
+        # Normalising S instead of the rows spares a copy of the proxies. And lengths read from its diagonal
+        # share its rounding, so that equal rows have s = 1 to within a few epsilons however wide they are.
+        if proxies is None:
+            row_scales = column_scales = _scales(xp, 1 * matrix.diagonal(), loss.normalizes)
+        else:
+            x, p = xp.view(rows), xp.view(proxies)
+            row_scales = _scales(xp, xp.row_dots(x, x), loss.normalizes)
+            column_scales = _scales(xp, xp.row_dots(p, p), loss.normalizes)
+        for part, block in pairs.blocks():
+            block *= xp.outer(row_scales[part], column_scales)
         # Zero, or NaN if any input is not finite. A hinge or a count could otherwise hide that.
-        poison = 0 * xp.total(row_scales)
-        if proxies is not None:
-            # Proxies can be many, so their normalisation is folded into S instead of copying them.
-            proxy_scales = _scales(xp, xp.view(proxies), loss.normalizes)
-            poison += 0 * xp.total(proxy_scales)
-            matrix *= proxy_scales
+        poison = xp.poison(row_scales) + xp.poison(column_scales)
         xp.zero_nans_(matrix, poison)
 
-        value, factor = loss.value_and_slope(Pairs(xp, matrix, labels, proxies is not None))
+        value, factor = loss.value_and_slope(pairs)
 
-        # Make `slope` the matrix whose product with the other side is the gradient of z.
-        if proxies is not None:
-            matrix *= proxy_scales
-        elif loss.symmetric:
+        # A row is on both sides of S, unless the other side is the proxies.
+        if proxies is None and loss.symmetric:
             factor = 2 * factor
-        else:
+        elif proxies is None:
             xp.add_transpose_(matrix)
-        ctx.save_for_backward(rows, proxies, z, slope)
-        ctx.state = xp, loss.normalizes, factor + poison, row_scales, proxy_scales
+        matrix *= column_scales
+        ctx.save_for_backward(rows, proxies, slope)
+        ctx.state = xp, loss.normalizes, factor + poison, row_scales, column_scales
         return xp.tensor(value + poison)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        rows, proxies, z, slope = ctx.saved_tensors
+        rows, proxies, slope = ctx.saved_tensors
         if torch.is_grad_enabled():
             with torch.no_grad():
-                gradients = _gradients(ctx, upstream, proxies, z, slope)
+                gradients = _gradients(ctx, upstream, rows, proxies, slope)
             guarded = (g if g is None else _Final.apply(g, upstream, rows, proxies) for g in gradients)
             return None, None, *guarded
-        return None, None, *_gradients(ctx, upstream, proxies, z, slope)
+        return None, None, *_gradients(ctx, upstream, rows, proxies, slope)
 
 
 @np.errstate(all="ignore")
 def _gradients(
-    ctx: Any, upstream: Tensor, proxies: Tensor | None, z: Tensor, slope: Tensor
+    ctx: Any, upstream: Tensor, rows: Tensor, proxies: Tensor | None, slope: Tensor
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Moving a row or a proxy along itself does not turn it, so normalising removes that part of a gradient."""
-    xp, normalizes, factor, row_scales, proxy_scales = ctx.state
-    factor = factor * xp.scalar(upstream)
+    xp, normalizes, factor, row_scales, column_scales = ctx.state
+    _, _, rows_need_it, proxies_need_it = ctx.needs_input_grad
+    x, row_factors = xp.view(rows), (row_scales * (factor * xp.scalar(upstream)))[:, None]
     of_rows = of_proxies = None
-    if ctx.needs_input_grad[2]:
-        of_rows = product(slope, z if proxies is None else proxies)
+    if rows_need_it:
+        of_rows = product(slope, rows if proxies is None else proxies)
         gradient = xp.view(of_rows)
         if normalizes:
-            unit = xp.view(z)
-            xp.subtract_scaled_rows_(gradient, unit, xp.row_dots(gradient, unit))
-        gradient *= (row_scales * factor)[:, None]
-    if proxies is not None and ctx.needs_input_grad[3]:
-        of_proxies = product(slope.T, xp.tensor(xp.view(z) * factor))
+            _drop_radial_part(xp, gradient, x, row_scales)
+        gradient *= row_factors
+    if proxies_need_it:
+        of_proxies = product(slope.T, xp.tensor(x * row_factors))
         if normalizes:
-            gradient, raw = xp.view(of_proxies), xp.view(proxies)
-            xp.subtract_scaled_rows_(gradient, raw, xp.row_dots(gradient, raw) * proxy_scales * proxy_scales)
+            _drop_radial_part(xp, xp.view(of_proxies), xp.view(proxies), column_scales)
     return of_rows, of_proxies
+
+
+def _drop_radial_part(xp: TorchArrays, gradient: Array, x: Array, scales: Array) -> None:
+    """Moving a row along itself does not turn it, so a normalised loss has no gradient that way."""
+    xp.subtract_scaled_rows_(gradient, x, xp.row_dots(gradient, x) * scales * scales)
 
 
 class _Final(torch.autograd.Function):
@@ -138,9 +144,8 @@ class _Final(torch.autograd.Function):
         raise RuntimeError("dmlbench's losses have no second derivative: their gradient is computed by hand.")
 
 
-def _scales(xp: TorchArrays, x: Array, normalizes: bool) -> Array:
-    """What to multiply each row by: 1/|x|, or 1 without normalising. NaN where |x|² is not finite."""
-    squares = xp.row_dots(x, x)
+def _scales(xp: TorchArrays, squares: Array, normalizes: bool) -> Array:
+    """From each |x|²: 1/|x|, or 0 for a zero row, or 1 without normalising. NaN where |x|² is not finite."""
     if not normalizes:
         return 0 * squares + 1
     squares = xp.zero_below_(squares, xp.tiny)

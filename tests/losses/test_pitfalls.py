@@ -27,6 +27,14 @@ def test_zero_distance(variant, route):
     assert all(part.isfinite().all() for part in parts)
 
 
+@pytest.mark.parametrize("dim", [3, 500, 2048, 5000])
+@pytest.mark.parametrize("rows", [3, 67])
+def test_rounding_does_not_part_equal_rows(route, rows, dim):
+    generator = torch.Generator().manual_seed(0)
+    for row in torch.ones(dim), *torch.randn(8, dim, generator=generator):
+        assert create("contrastive")(row.repeat(rows, 1), torch.zeros(rows, dtype=torch.int64)) == 0
+
+
 @pytest.mark.parametrize(("labels", "expected"), [([0, 0, 1], 0), ([0, 1, 0], 1)])
 def test_histogram_at_the_ends(route, labels, expected):
     assert run("histogram", [[1, 0], [1, 0], [-1, 0]], labels)[0] == expected
