@@ -1,7 +1,5 @@
 """Seeded k-means, and the normalised mutual information between its clusters and the classes."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from dmlbench.metrics.geometry import row_keys, spaced, squared_norms
@@ -10,7 +8,9 @@ from dmlbench.metrics.inputs import Floats, Integers
 ITERATIONS = 20
 SEED = 0
 BLOCK_ENTRIES = 2**17
-# When more than this share of the centres has moved, searching afresh is quicker than updating.
+# While more than this share of the points changes cluster, searching afresh is quicker than updating.
+UNSETTLED = 0.2
+# Past this share of moved centres, refreshing all of them costs little more and tightens the bounds.
 MOSTLY_MOVED = 0.9
 
 
@@ -33,20 +33,22 @@ def kmeans(rows: Floats, clusters: int) -> Integers:
 def lloyd(points: Floats, weights: Floats, centres: Floats) -> Integers:
     """Lloyd's iterations, skipping only work that cannot change their result. Moves `centres` in place.
 
+    The closeness of a point x to a centre c is x·c − |c|²/2, which is greatest for the nearest centre.
     `own` is each point's closeness to its centre, and `rival` is at least its closeness to any other.
     """
     assigned, own, rival = _search(points, centres)
-    moved = np.arange(len(centres))
+    moved, changed = np.arange(len(centres)), np.arange(len(points))
     for _ in range(ITERATIONS):
         _move_centres(points, weights, centres, assigned, moved)
-        updated = assigned.copy()
-        if len(moved) > MOSTLY_MOVED * len(centres):
+        if len(changed) > UNSETTLED * len(points):
             updated, own, rival = _search(points, centres)
         else:
+            if len(moved) > MOSTLY_MOVED * len(centres):
+                moved, rival[:] = np.arange(len(centres)), -np.inf
             _refresh(points, centres, assigned, moved, own, rival)
-            unsure = np.flatnonzero(rival >= own)
+            unsure, updated = np.flatnonzero(rival >= own), assigned.copy()
             updated[unsure], own[unsure], rival[unsure] = _search(points[unsure], centres)
-        changed = updated != assigned
+        changed = np.flatnonzero(updated != assigned)
         moved, assigned = np.union1d(assigned[changed], updated[changed]), updated
         if not len(moved):
             break
@@ -69,7 +71,10 @@ def _search(points: Floats, centres: Floats) -> tuple[Integers, Floats, Floats]:
     """Each point's nearest centre, its closeness to that, and its closeness to the next."""
     nearest = np.empty(len(points), np.intp)
     own, rival = np.empty((2, len(points)), points.dtype)
-    for block, scores in _closeness(points, centres):
+    halves = squared_norms(centres) / 2
+    for block in _blocks(points, centres):
+        scores = points[block] @ centres.T
+        scores -= halves
         index = np.arange(len(scores))
         nearest[block] = scores.argmax(axis=1)
         own[block] = scores[index, nearest[block]]
@@ -80,25 +85,24 @@ def _search(points: Floats, centres: Floats) -> tuple[Integers, Floats, Floats]:
 
 def _refresh(points: Floats, centres: Floats, assigned: Integers, moved: Integers, own: Floats, rival: Floats) -> None:
     """Bring `own` and `rival` up to date from the centres that moved."""
-    columns = np.full(len(centres), -1)
-    columns[moved] = np.arange(len(moved))
-    for block, scores in _closeness(points, centres[moved]):
-        column = columns[assigned[block]]
-        index = np.flatnonzero(column >= 0)
-        own[block][index] = scores[index, column[index]]
-        scores[index, column[index]] = -np.inf
-        rival[block] = np.maximum(rival[block], scores[np.arange(len(scores)), scores.argmax(axis=1)])
-
-
-def _closeness(points: Floats, centres: Floats) -> Iterator[tuple[slice, Floats]]:
-    """Blocks of x·c − |c|²/2, which is greatest for the centre c nearest to the point x."""
+    positions = np.full(len(centres), -1)
+    positions[moved] = np.arange(len(moved))
+    centres = centres[moved]
     halves = squared_norms(centres) / 2
+    for block in _blocks(points, centres):
+        # One row per centre, because NumPy takes a maximum quickest across long rows.
+        scores = centres @ points[block].T
+        scores -= halves[:, None]
+        position = positions[assigned[block]]
+        index = np.flatnonzero(position >= 0)
+        own[block][index] = scores[position[index], index]
+        scores[position[index], index] = -np.inf
+        rival[block] = np.maximum(rival[block], scores.max(axis=0))
+
+
+def _blocks(points: Floats, centres: Floats) -> list[slice]:
     step = max(BLOCK_ENTRIES // len(centres), 512)
-    for start in range(0, len(points), step):
-        block = slice(start, start + step)
-        scores = points[block] @ centres.T
-        scores -= halves
-        yield block, scores
+    return [slice(start, start + step) for start in range(0, len(points), step)]
 
 
 def normalised_mutual_information(classes: Integers, clusters: Integers) -> float:
