@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Up to this many interval ends a row, a comparison with each one beats a sort. Counts must fit in an int8.
-_FEW_ENDS = 36
+# What sorting costs for each value and for each interval, in comparisons.
+_SORT_PER_VALUE, _SORT_PER_INTERVAL = 32, 160
 # Adding up to 255 words of eight booleans carries nothing from one byte into the next.
 _WORDS = 255
 
@@ -29,7 +29,10 @@ def count_within(
     values: NDArray[Any], low: NDArray[Any] | None, high: NDArray[Any]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Count the cases of low[k, i] <= values[i, j] < high[k, i]: for each value, and for each interval."""
-    if len(high) * (1 if low is None else 2) <= _FEW_ENDS:
+    intervals, columns = len(high), values.shape[1]
+    comparisons = intervals * columns * (1 if low is None else 2)
+    fits_int8 = intervals <= 127
+    if fits_int8 and comparisons <= _SORT_PER_VALUE * columns + _SORT_PER_INTERVAL * intervals:
         return _by_comparing(values, low, high)
     return _by_sorting(values, np.zeros_like(high) if low is None else low, high)
 
@@ -64,11 +67,13 @@ def _by_sorting(values: NDArray[Any], low: NDArray[Any], high: NDArray[Any]) -> 
 
     # Each row closes all that it opens, so the rows can be swept as one.
     still_open = np.zeros(len(ends) + 1, np.int32)
-    np.cumsum(np.where(which < intervals, 1, -1), out=still_open[1:])
+    np.cumsum(np.array([1, -1], np.int32).repeat(intervals).take(which), dtype=np.int32, out=still_open[1:])
     per_value = np.empty(merged.shape, np.int32)
     order += np.arange(0, merged.size, merged.shape[1])[:, None]
-    per_value.reshape(-1)[order.ravel()] = still_open.repeat(np.diff(ends, prepend=0, append=merged.size))
+    stretches = np.diff(ends, prepend=0, append=merged.size)
+    per_value.reshape(-1)[order.ravel()] = still_open.repeat(stretches)
 
     values_before = np.empty((rows, 2 * intervals), np.intp)
-    values_before[np.arange(rows)[:, None], which.reshape(rows, -1)] = (ends - np.arange(len(ends))).reshape(rows, -1)
+    passed = ends - np.arange(len(ends))
+    np.put_along_axis(values_before, which.reshape(rows, -1), passed.reshape(rows, -1), 1)
     return per_value[:, 2 * intervals :], (values_before[:, intervals:] - values_before[:, :intervals]).T

@@ -23,9 +23,11 @@ def given_to(xp, array):
     return xp.floats(xp.from_host(array.copy()))
 
 
-@given(columns=st.integers(1, 70), intervals=st.integers(1, 60), levels=st.integers(1, 40), bounded=st.booleans())
+@given(columns=st.integers(1, 400), intervals=st.integers(1, 160), levels=st.integers(1, 40), bounded=st.booleans())
 @example(columns=4500, intervals=3, levels=1, bounded=False)
 @example(columns=2041, intervals=3, levels=9, bounded=True)
+@example(columns=9, intervals=127, levels=1, bounded=False)
+@example(columns=500, intervals=40, levels=9, bounded=True)
 @example(columns=9, intervals=300, levels=1, bounded=False)
 def test_count_within(xp, columns, intervals, levels, bounded):
     random = np.random.default_rng(columns)
