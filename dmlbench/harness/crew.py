@@ -5,6 +5,7 @@ caller's torch settings, and can crash without ending the grid.
 """
 
 import os
+import signal
 import threading
 import time
 from collections import deque
@@ -22,6 +23,13 @@ import numpy as np
 from dmlbench.source import sources
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_ENVIRONMENT = {
+    # cuBLAS repeats its bits only with a fixed workspace.
+    "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
+    # glibc would hand each step's activations back to the system, and fault them in again at the next.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**32),
+}
 _POLL_SECONDS = 0.25
 
 
@@ -83,8 +91,7 @@ class Crew:
         if slot in self._workers and self._workers[slot][0] != errand.threads:
             self._dismiss(slot)
         if slot not in self._workers:
-            environment = dict.fromkeys(_THREAD_VARIABLES, str(errand.threads))
-            environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+            environment = _ENVIRONMENT | dict.fromkeys(_THREAD_VARIABLES, str(errand.threads))
             executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
             self._workers[slot] = errand.threads, executor
         self._shares[slot] = 0
@@ -101,6 +108,8 @@ def _start(parent: int) -> None:
             time.sleep(_POLL_SECONDS)
         os._exit(1)
 
+    # Ctrl-C reaches every process of the terminal. The parent answers it, by ending the workers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 

@@ -35,7 +35,7 @@ class Backbone(nn.Module):
     def __init__(self, spec: BackboneSpec, precision: str) -> None:
         super().__init__()
         self.pretrained = spec.file is not None
-        self.bfloat16 = precision == "bfloat16"
+        self.precision = precision
         if spec.name == CONVNET:
             self.network, self.width = convnet(spec.channels, spec.image_size)
             mean, std = (0.0,), (1.0,)
@@ -58,7 +58,7 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         # A grey image is broadcast over the channels, and the permuted result is channels-last already.
         images = ((pixels.view(*pixels.shape[:3], -1) - self.mean) / self.std).permute(0, 3, 1, 2)
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             return self.network(images).float()
 
 

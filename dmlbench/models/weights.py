@@ -18,7 +18,7 @@ def resolve_backbone(name: str, weights: str, channels: int, image_size: int) ->
     tagged, repository, filename = _look_up(name)
     if weights == "random":
         return BackboneSpec(tagged, channels, image_size)
-    file = _download(tagged, repository, filename) if weights == "pretrained" else _local(weights)
+    file = _download(tagged, repository, filename) if weights == "pretrained" else _local(tagged, weights)
     return BackboneSpec(tagged, channels, image_size, file_digest(file), file)
 
 
@@ -53,12 +53,27 @@ def _download(name: str, repository: str | None, filename: str) -> str:
         raise InputError(f"Cannot download the weights of {name} from {repository}: {reason} {advice}") from None
 
 
-def _local(weights: str) -> str:
+def _local(name: str, weights: str) -> str:
     file = Path(weights).expanduser().absolute()
     try:
-        safe_open(file, "numpy")
+        stored = safe_open(file, "numpy").keys()
     except (OSError, SafetensorError) as fault:
         raise InputError(f"weights must be pretrained, random or a safetensors file; {file}: {fault}.") from None
     if file.suffix != ".safetensors":
         raise InputError(f"Rename {file} so that it ends in .safetensors.")
+    if faults := _key_faults(name, set(stored)):
+        raise InputError(
+            f"The weights {file} do not fit {name}: {'; '.join(faults)}. Save the state_dict of that timm model."
+        )
     return str(file)
+
+
+def _key_faults(name: str, stored: set[str]) -> list[str]:
+    """When it drops a classifier, timm stops checking keys, and leaves the missing layers random."""
+    import timm
+
+    needed = timm.create_model(name, num_classes=0).state_dict().keys()
+    allowed = timm.create_model(name).state_dict().keys()
+    missing = sorted(key for key in needed - stored if not key.endswith("num_batches_tracked"))
+    kinds = {"missing": missing, "unknown": sorted(stored - allowed - needed)}
+    return [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in kinds.items() if keys]

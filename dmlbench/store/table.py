@@ -54,7 +54,6 @@ def load_results(folder: str | Path) -> pd.DataFrame:
             dtype=dict.fromkeys(_TEXT_COLUMNS, str),
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
         )
     except (OSError, ValueError) as fault:
         raise InputError(f"Cannot read {file}: {fault}. `dmlbench run --out {folder}` writes it.") from None

@@ -1,6 +1,7 @@
 """The state that training changes: model, loss and optimiser."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
@@ -30,7 +31,7 @@ class Learner(nn.Module):
         self.to(device)
         backbone_lr = settings.lr if settings.backbone_lr is None else settings.backbone_lr
         self._rates = backbone_lr, settings.lr, settings.proxy_lr
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": list(self.model.backbone.parameters()), "weight_decay": settings.weight_decay},
             {"params": list(self.model.head.parameters()), "weight_decay": settings.weight_decay},
             {"params": list(self.loss.parameters())},
@@ -44,7 +45,7 @@ class Learner(nn.Module):
         for group, rate in zip(self.optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * settings.lr_drop**drops
         self._reseed("step", step)
-        value = self.loss(self.model(inputs.to(self.device)), labels.to(self.device))
+        value = self.loss(self.model(inputs.to(self.device)), labels)
         self.optimiser.zero_grad()
         value.backward()
         self.optimiser.step()

@@ -1,0 +1,19 @@
+PYTHON ?= python3
+VENV ?= .venv
+INSTALLED := $(VENV)/.installed
+export DMLBENCH_PYTHON := $(abspath $(VENV))/bin/python
+
+.PHONY: run test install
+
+run: $(INSTALLED)
+	$(VENV)/bin/dmlbench run quick
+
+test: $(INSTALLED)
+	$(VENV)/bin/tox
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --editable '.[dev]'
+	touch $@

@@ -1,0 +1,144 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import dmlbench
+from dmlbench.cli import main
+from dmlbench.config.bundled import BUNDLED
+
+COMMAND = [sys.executable, "-m", "dmlbench"]
+ONE_RUN = ["run", "--loss", "triplet", "--seeds", "0", "--split", "validation"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Call the entry point in this process, from an empty folder."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dmlbench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    handler = signal.getsignal(signal.SIGTERM)
+    yield call
+    signal.signal(signal.SIGTERM, handler)
+
+
+def test_the_default_command_beats_the_baseline_with_every_loss(tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    ended = subprocess.run([*COMMAND, "run"], cwd=tmp_path, env=offline, capture_output=True, text=True, check=True)
+    table = dmlbench.load_results(tmp_path / "runs/quick")
+    recall = table.groupby("loss")["recall@1"].agg(["mean", "std"]) * 100
+    assert len(table) == 21
+    assert (recall["mean"].drop("none") >= recall["mean"]["none"] + 5).all()
+    for loss, (mean, spread) in recall.iterrows():
+        assert any(
+            line.split()[:4] == [loss, f"{mean:.1f}", "±", f"{spread:.1f}"] for line in ended.stdout.splitlines()
+        )
+    assert " left]" in ended.stderr
+    assert {file.name for file in (tmp_path / "runs/quick").glob("*.png")} == {"recall.png", "nmi.png"}
+
+
+@pytest.mark.parametrize("arguments", [["list"], ["--help"], ["run", "--help"]])
+def test_help_and_list_load_no_heavy_library(arguments):
+    ended = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], *arguments], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert ended.returncode == 0
+    assert "typer" in imported
+    assert not imported & {"torch", "pandas", "numpy", "matplotlib"}
+
+
+def test_list_names_everything(command):
+    status, out, _ = command("list")
+    assert status == 0
+    assert set(out.split()) >= {*BUNDLED, *dmlbench.losses.REGISTRY, "none", "cub200", "cars196", "inshop", "glyphs"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("quik", "Did you mean 'quick'"),
+        ("mine.toml", "no suite file"),
+        ("--loss triplett", "Did you mean 'triplet'"),
+        ("--loss triplet(margn=1)", "Did you mean 'margin'"),
+        ("--loss triplet(mining=easy)", "semihard"),
+        ("--loss histogram(bins=0)", "bins"),
+        ("--loss proxy_histogram(dim=3)", "leave dim out"),
+        ("--loss none(a=1)", "takes no arguments"),
+        ("--set step=1", "Did you mean 'steps'"),
+        ("--set steps", "KEY=VALUE"),
+        ("--set steps=-1", "steps = '-1'"),
+        ("--set batch_size=4000", "cannot be filled"),
+        ("--set batch_size=30", "multiple of per_class"),
+        ("--set per_class=1", "pairs of one class"),
+        ("--set train=head", "needs a pretrained backbone"),
+        ("--seeds a,b", "seeds = 'a'"),
+        ("--seeds -1", "seeds = '-1'"),
+        ("--split train", "'test' or 'validation'"),
+        ("--jobs 0", "1 or more"),
+        ("--device cuda:99", "no device"),
+        ("--dataset cars", "Did you mean 'cars196'"),
+        ("--dataset glyphs=here", "built in"),
+        ("frozen", "data.caltech.edu"),
+        ("--dataset cars196=.", "Expected layout: car_ims/"),
+        ("--dataset inshop=nowhere", "list_eval_partition.txt"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message_and_writes_nothing(command, tmp_path, arguments, message):
+    status, out, error = command("run", *arguments.split())
+    assert (status, out, error.count("Error")) == (2, "", 1)
+    assert message in error
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_lists_the_runs_with_an_estimate(command):
+    status, out, _ = command(*ONE_RUN, "--dry-run", "--set", "image_size=20")
+    assert status == 0
+    for expected in ("triplet", "2 runs: 2 to do, 0 reused", "images to cache", "Estimated time"):
+        assert expected in out
+
+
+def test_a_failed_run_is_a_row_exits_1_and_is_tried_again(command, tmp_path):
+    from tests.made_up import plan
+
+    blocked = plan(tmp_path / "out", losses=["triplet"], split="validation", steps=2).runs[-1].folder
+    (blocked / "weights.safetensors").mkdir(parents=True)
+    arguments = [*ONE_RUN, "--loss", "histogram", "--set", "steps=2", "--out", "out", "--device", "cpu"]
+    status, out, _ = command(*arguments)
+    assert (status, list(dmlbench.load_results("out")["status"])) == (1, ["ok", "failed", "ok"])
+    assert "1 failed" in out
+    assert "Traceback" in (blocked / "traceback.txt").read_text()
+    (blocked / "weights.safetensors").rmdir()
+    status, _, progress = command(*arguments)
+    assert (status, list(dmlbench.load_results("out")["status"])) == (0, ["ok"] * 3)
+    assert "1 to do, 2 reused" in progress
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_command_continues_from_its_checkpoint(command, tmp_path, stop):
+    arguments = [*ONE_RUN, "--set", "steps=400", "--out", "out"]
+    process = subprocess.Popen(
+        [*COMMAND, *arguments, "--set", "checkpoint_seconds=0"],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not list(tmp_path.glob("out/records/*/checkpoint.safetensors")):
+        assert process.poll() is None
+        time.sleep(0.02)
+    # Ctrl-C reaches the workers too. A kill does not, and they must notice: the pipe closes only when all are gone.
+    (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+    _, error = process.communicate(timeout=60)
+    if stop == signal.SIGINT:
+        assert (process.returncode, "repeat the command" in error, "Traceback" in error) == (130, True, False)
+    assert command(*arguments)[0] == 0
+    assert dmlbench.load_results("out").set_index("loss")["resumed_from_step"]["triplet"] > 0

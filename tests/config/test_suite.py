@@ -1,0 +1,102 @@
+import pytest
+
+from dmlbench.config.bundled import BUNDLED
+from dmlbench.config.settings import Settings
+from dmlbench.config.suite import load_suite
+from dmlbench.errors import InputError
+
+CORE = {"contrastive", "ot_contrastive", "triplet", "structured", "histogram", "proxy_histogram"}
+
+
+@pytest.fixture
+def written(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "mine.toml").write_text(text, encoding=encoding)
+        return load_suite(tmp_path / "mine.toml")
+
+    return load
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_bundled_suites_run_the_core_losses_on_three_seeds(name):
+    suite = load_suite(name)
+    assert set(suite.losses) == (CORE | {"proxy_contrastive"} if name.startswith("thesis") else CORE)
+    assert len(set(suite.seeds)) >= 3
+    for dataset in suite.datasets:
+        assert {suite.settings_of(dataset, suite.spec_of(loss), {}).split for loss in suite.losses} == {"test"}
+
+
+def test_command_beats_loss_beats_dataset_beats_suite(written):
+    suite = written(
+        """extends = "quick"
+        settings = {lr = 1, proxy_lr = 1, dim = 1, weight_decay = 1}
+        dataset.glyphs = {lr = 2, proxy_lr = 2, dim = 2}
+        loss.triplet = {lr = 3, proxy_lr = 3}"""
+    )
+    settings = suite.settings_of("glyphs", suite.spec_of("triplet"), {"lr": "4"})
+    assert (settings.weight_decay, settings.dim, settings.proxy_lr, settings.lr) == (1, 2, 3, 4)
+
+
+def test_only_a_bare_name_takes_the_suites_arguments_but_variants_keep_its_rates(written):
+    suite = written(
+        """extends = "quick"
+        loss.triplet = {spec = "triplet(margin=0.3)", lr = 7}
+        loss.hard = {spec = "triplet(mining='hard')"}"""
+    )
+    assert suite.spec_of("triplet").arguments == {"margin": 0.3}
+    for label in ("hard", "triplet(mining='hard')"):
+        spec = suite.spec_of(label)
+        assert (spec.label, spec.arguments) == (label, {"mining": "hard"})
+        assert suite.settings_of("glyphs", spec, {}).lr == 7
+
+
+def test_steps_and_epochs_replace_each_other():
+    suite = load_suite("thesis")
+    spec = suite.spec_of("triplet")
+    assert suite.settings_of("cars196", spec, {}).epochs == 70
+    shortened = suite.settings_of("cars196", spec, {"steps": "5"})
+    assert (shortened.steps, shortened.epochs) == (5, None)
+
+
+def test_paths_are_relative_to_the_file_which_may_have_a_byte_order_mark(written, tmp_path):
+    suite = written('datasets = "cub200=birds"\nlosses = "triplet"\nsettings.weights = "w.safetensors"', "utf-8-sig")
+    assert suite.datasets == (f"cub200={tmp_path / 'birds'}",)
+    assert suite.settings["weights"] == str(tmp_path / "w.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "quik"', "Did you mean 'quick'"),
+        ('extends = "quick"\nseed = 1', "Did you mean 'seeds'"),
+        ('extends = "quick"\nsteps = 1', r"belongs under .*\[settings\]"),
+        ('extends = "quick"\nseeds = []', "seeds = "),
+        ('extends = "quick"\n[dataset.inshop]\nstep = 1', r"\[dataset.inshop\].*Did you mean 'steps'"),
+        ('extends = "quick"\n[loss.triplet]\nmargin = 1', "Arguments go in spec"),
+        ('extends = "quick"\n[loss."=1+1"]\nspec = "triplet"', "starts with a letter"),
+        ('losses = ["triplet"]', "list the datasets"),
+        ("losses = [", "must be TOML"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_its_cause(written, text, message):
+    with pytest.raises(InputError, match=message):
+        written(text)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"batchsize": 8}, "Did you mean 'batch_size'"),
+        ({"steps": "many"}, "steps = 'many'"),
+        ({"steps": True}, "expected a number"),
+        ({"lr": "nan"}, "finite"),
+        ({"lr": -1}, "lr = -1"),
+        ({"batch_size": 30}, "multiple of per_class"),
+        ({"batch_size": 4}, "two classes"),
+        ({"steps": 1, "epochs": 1}, "either steps or epochs"),
+        ({"train": "head", "augment": "crop_flip"}, "cached features"),
+    ],
+)
+def test_a_faulty_setting_is_refused_with_its_cause(values, message):
+    with pytest.raises(InputError, match=message):
+        Settings.layered(values)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from dmlbench.harness.crew import Crew, Errand
+
+
+def double(number, device, report):
+    if number == "exit":
+        os._exit(1)
+    return 2 * int(number), os.environ["OMP_NUM_THREADS"]
+
+
+def test_a_crash_or_an_exception_ends_only_its_own_errand():
+    errands = [Errand(double, (number,)) for number in (1, "exit", "text", 2)] + [Errand(double, (3,), threads=2)]
+    shares = []
+    with Crew(["cpu"], 2, {}) as crew:
+        ended = {errand.arguments[0]: future for errand, future in crew.carry_out(errands, shares.append)}
+    assert [ended[number].result() for number in (1, 2, 3)] == [(2, "1"), (4, "1"), (6, "2")]
+    assert isinstance(ended["text"].exception(), ValueError)
+    assert "terminated" in str(ended["exit"].exception())
+    assert shares == sorted(shares)
+    assert shares[-1] == 1
+
+
+def test_a_worker_refuses_source_that_is_not_what_was_hashed():
+    with Crew(["cpu"], 1, {"dmlbench.streams": "an earlier digest"}) as crew:
+        [(_, future)] = crew.carry_out([Errand(double, (1,))], lambda share: None)
+    with pytest.raises(RuntimeError, match="source changed"):
+        future.result()

@@ -1,0 +1,107 @@
+import shutil
+
+import pytest
+import torch
+
+from dmlbench import source
+from dmlbench.errors import InputError
+from dmlbench.harness import identity
+from tests.made_up import plan
+
+
+def described(out, **options):
+    return plan(out, **options).runs[-1].record
+
+
+@pytest.mark.parametrize(
+    ("change", "new_protocol", "new_identity"),
+    [
+        ({"image_size": 32}, True, True),
+        ({"centre_crop": 0.9}, True, True),
+        ({"split": "validation"}, True, True),
+        ({"per_class": 2}, True, True),
+        ({"lr": 0.5}, False, True),
+        ({"seeds": [1]}, False, True),
+        ({"losses": ["contrastive(neg_margin=0.5)"]}, False, True),
+        ({"threads": 2}, False, True),
+        ({"precision": "bfloat16"}, False, True),
+        ({"checkpoint_seconds": 1, "loader_threads": 2}, False, False),
+    ],
+)
+def test_what_changes_protocol_and_identity(tmp_path, change, new_protocol, new_identity):
+    before, after = described(tmp_path, precision="float32"), described(tmp_path, **{"precision": "float32"} | change)
+    assert (before.protocol_id != after.protocol_id, before.identity != after.identity) == (new_protocol, new_identity)
+
+
+@pytest.mark.parametrize(
+    ("edited", "outdated"),
+    [
+        ("losses/triplet.py", {"triplet"}),
+        ("losses/core.py", {"triplet", "histogram"}),
+        ("data/sampler.py", {"none", "triplet", "histogram"}),
+        ("data/fonts.py", {"none", "triplet", "histogram"}),
+        ("metrics/scores.py", {"none", "triplet", "histogram"}),
+        ("analysis/plots.py", set()),
+        ("data/cars196.py", set()),
+    ],
+)
+def test_an_edit_outdates_exactly_the_runs_that_it_can_affect(tmp_path, monkeypatch, edited, outdated):
+    shutil.copytree(source._ROOT / "dmlbench", tmp_path / "dmlbench")
+    monkeypatch.setattr(source, "_ROOT", tmp_path)
+    before = [run.record for run in plan(tmp_path, losses=["triplet", "histogram"]).runs]
+    with (tmp_path / "dmlbench" / edited).open("a") as file:
+        file.write("EDITED = True\n")
+    after = plan(tmp_path, losses=["triplet", "histogram"])
+    assert {run.record.loss for run in after.runs if run.record not in before} == outdated
+    assert after.identifier.stale(before, []) == [record.loss in outdated for record in before]
+
+
+def test_upgrading_torch_outdates_runs_but_keeps_the_caches(tmp_path, monkeypatch):
+    before, installed = plan(tmp_path).runs[-1], identity.version
+    monkeypatch.setattr(identity, "version", lambda name: "99" if name == "torch" else installed(name))
+    after = plan(tmp_path)
+    assert after.runs[-1].folder != before.folder
+    assert after.identifier.stale([before.record], []) == [True]
+    assert after.runs[-1].job.caches[0].folder == before.job.caches[0].folder
+
+
+def test_other_weights_are_another_protocol_and_another_cache(tmp_path, tiny_resnet):
+    changed = shutil.copyfile(tiny_resnet["weights"], tmp_path / "changed.safetensors")
+    changed.write_bytes(changed.read_bytes()[:-4] + b"\0\0\0\x40")
+    one, other = (plan(tmp_path, **tiny_resnet | given).runs[0] for given in ({}, {"weights": str(changed)}))
+    assert one.record.protocol_id != other.record.protocol_id
+    assert one.job.caches[0].folder != other.job.caches[0].folder
+
+
+def test_changed_images_outdate_the_rows_made_from_that_folder(tmp_path, birds):
+    folder = shutil.copytree(birds, tmp_path / "birds")
+    options = {"datasets": [f"cub200={folder}"], "batch_size": 16}
+    before = described(tmp_path, **options)
+    shutil.copyfile(folder / "images/001.Bird/0.jpg", folder / "images/001.Bird/1.jpg")
+    after = plan(tmp_path, **options)
+    assert after.identifier.stale([before], [run.record for run in after.runs]) == [True]
+
+
+def test_the_baseline_runs_once_per_protocol_and_repeats_are_dropped(tmp_path):
+    suite = tmp_path / "suite.toml"
+    suite.write_text('extends = "quick"\nloss.triplet.per_class = 2')
+    runs = plan(tmp_path, suite, losses=["contrastive", "none", "histogram", "triplet", "triplet"], seeds=[0, 0]).runs
+    assert [run.record.loss for run in runs] == ["none", "contrastive", "histogram", "none", "triplet"]
+
+
+def test_defaults_are_spelt_out_in_the_record(tmp_path):
+    record = described(tmp_path, losses=["proxy_histogram()"], dim=8, split="validation")
+    assert record.method["arguments"] == {"num_classes": 117, "dim": 8, "bins": 10}
+
+
+def test_planning_leaves_the_callers_generator_alone(tmp_path):
+    state = torch.get_rng_state()
+    plan(tmp_path, losses=["proxy_histogram"])
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("table", ["dataset.cars.steps = 1", "loss.triplets.lr = 1"])
+def test_a_table_for_a_misspelt_name_is_refused(tmp_path, table):
+    (tmp_path / "suite.toml").write_text(f'extends = "quick"\n{table}')
+    with pytest.raises(InputError, match="Did you mean"):
+        plan(tmp_path, tmp_path / "suite.toml")

@@ -1,0 +1,77 @@
+"""Small generated datasets and results, and plans over them."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from dmlbench.store.record import Record
+
+
+def write_cub(folder, classes=(*range(1, 13), *range(101, 107)), per_class=6):
+    """Noisy patterns of varied sizes, in CUB's layout."""
+    random = np.random.default_rng(0)
+    files, labels = [], []
+    for label in classes:
+        pattern = random.integers(0, 200, (4, 4, 3))
+        (folder / "images" / f"{label:03}.Bird").mkdir(parents=True)
+        for number in range(per_class):
+            pixels = (pattern + random.integers(0, 56, pattern.shape)).astype(np.uint8)
+            files.append(f"{label:03}.Bird/{number}.jpg")
+            labels.append(label)
+            Image.fromarray(pixels).resize(random.integers(36, 60, 2).tolist()).save(folder / "images" / files[-1])
+    for name, values in (("images.txt", files), ("image_class_labels.txt", labels)):
+        (folder / name).write_text("".join(f"{row} {value}\n" for row, value in enumerate(values, start=1)))
+    return folder
+
+
+def write_inshop(folder, listing):
+    """An 8x8 image at each listed path: its item's pattern, with noise."""
+    (folder / "Eval").mkdir(parents=True)
+    (folder / "Eval" / listing.name).write_bytes(listing.read_bytes())
+    random = np.random.default_rng(0)
+    for line in listing.read_text().splitlines()[2:]:
+        path, item, _ = line.split()
+        pattern = np.random.default_rng(int(item[3:])).integers(0, 200, (8, 8, 3))
+        encoded = io.BytesIO()
+        Image.fromarray((pattern + random.integers(0, 56, pattern.shape)).astype(np.uint8)).save(encoded, "JPEG")
+        file = folder / "Img" / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(encoded.getvalue())
+    return folder
+
+
+def plan(out, suite="quick", datasets=None, losses=("contrastive",), seeds=(0,), device="cpu", **settings):
+    from dmlbench.config.suite import load_suite
+    from dmlbench.harness.plan import make_plan
+    from dmlbench.store.folder import OutputFolder
+
+    chosen = load_suite(suite).with_lists(datasets=datasets, losses=losses, seeds=seeds)
+    return make_plan(chosen, settings, OutputFolder(out), [device])
+
+
+def ready_job(out, loss="contrastive", seed=0, device="cpu", **options):
+    """The job of one loss, with its caches full."""
+    job = plan(out, losses=[loss], seeds=[seed], device=device, **options).runs[-1].job
+    for cache in job.caches:
+        for shard in cache.missing():
+            cache.fill(shard, device)
+    return job
+
+
+def record(loss="triplet", seed=0, recall=0.5, status="ok", lr=0.1, **protocol):
+    from dmlbench.config.settings import Protocol, Settings
+
+    scores = {"recall@1": recall, "recall@2": recall, "nmi": recall, "map@r": recall, "r_precision": recall}
+    data = {"dataset": "glyphs", "data": "1234e567", "altered": "", "k": [1, 2]}
+    return Record(
+        loss,
+        seed,
+        data | Settings().group(Protocol) | protocol,
+        {"loss": "triplet", "lr": lr},
+        {"code": "0012"},
+        "",
+        [],
+        status,
+        scores=scores if status in ("ok", "collapsed") else {},
+    )

@@ -1,0 +1,177 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pytorch_metric_learning.losses import ContrastiveLoss
+from safetensors.torch import load_file
+
+import dmlbench
+from dmlbench.training import hardware
+from dmlbench.training.inputs import Inputs, prefetched
+from dmlbench.training.learner import Learner
+from dmlbench.training.run import CHECKPOINT, embed, run_job
+from tests.made_up import ready_job
+
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+
+
+@pytest.fixture
+def fine_tuning(tmp_path, birds, tiny_resnet):
+    def make(loss="contrastive", **settings):
+        chosen = tiny_resnet | {"augment": "crop_flip"} | settings
+        return ready_job(tmp_path, loss, datasets=[f"cub200={birds}"], **chosen)
+
+    return make
+
+
+def run(job, folder, device="cpu", report=lambda share: None):
+    return run_job(job, folder, device, report)
+
+
+def same(one, other):
+    return one.keys() == other.keys() and all(torch.equal(one[name], other[name]) for name in one)
+
+
+def test_a_seed_gives_every_loss_the_same_weights_batches_and_crops(fine_tuning):
+    jobs = [fine_tuning("triplet"), fine_tuning("proxy_histogram"), fine_tuning("triplet", seed=1)]
+    triplet, proxy, other_seed = (
+        Learner(job, "cpu").model.state_dict() | dict(enumerate(Inputs(job).batch(3))) for job in jobs
+    )
+    assert same(triplet, proxy)
+    assert not torch.equal(triplet["head.weight"], other_seed["head.weight"])
+    assert not torch.equal(triplet[0], other_seed[0])
+
+
+def test_the_baseline_is_the_network_that_training_starts_from(tmp_path):
+    untrained, trained = (Learner(ready_job(tmp_path, loss), "cpu").model for loss in ("none", "triplet"))
+    assert same(untrained.backbone.state_dict(), trained.backbone.state_dict())
+    assert not list(untrained.head.parameters())
+
+
+@pytest.mark.parametrize("crop_from", ["resized", "original"])
+def test_loader_threads_and_resuming_shift_no_draw_and_epochs_differ(fine_tuning, crop_from):
+    job = fine_tuning(crop_from=crop_from)
+    steps = range(2 * job.steps_per_epoch)
+
+    def load(steps, threads):
+        return [pixels.numpy().tobytes() for pixels, _ in prefetched(Inputs(job).batch, steps, threads)]
+
+    serial = load(steps, 0)
+    assert load(steps, 2) == serial
+    assert load(steps[3:], 2) == serial[3:]
+    assert len(set(serial)) == len(steps)
+
+
+def test_batches_hold_training_classes_only(fine_tuning):
+    job = fine_tuning(split="validation")
+    seen = {job.task.class_names[label] for step in range(30) for label in Inputs(job).batch(step)[1]}
+    assert seen == {f"{number:03}.Bird" for number in range(1, 10)}
+
+
+def test_steps_match_a_plain_loop_with_pml_and_a_torch_scheduler(fine_tuning):
+    job = fine_tuning(precision="float32", lr=1e-3, backbone_lr=1e-4, weight_decay=0.01, lr_drop_epochs=[1])
+    inputs, ours, model = Inputs(job), Learner(job, "cpu").train(), Learner(job, "cpu").model.eval()
+    groups = [{"params": model.backbone.parameters(), "lr": 1e-4}, {"params": model.head.parameters()}]
+    optimiser = torch.optim.Adam(groups, lr=1e-3, weight_decay=0.01)
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimiser, [72 // 16], 0.3)
+    for step in range(8):
+        pixels, labels = inputs.batch(step)
+        expected = ContrastiveLoss()(model(pixels), labels)
+        optimiser.zero_grad()
+        expected.backward()
+        optimiser.step()
+        scheduler.step()
+        assert ours.step(step, pixels, labels).item() == pytest.approx(expected.item(), abs=2e-4)
+    assert [group["lr"] for group in ours.optimiser.param_groups[:2]] == pytest.approx(scheduler.get_last_lr())
+
+
+def test_frozen_batchnorm_survives_train_evaluate_train(fine_tuning, tiny_resnet):
+    job = fine_tuning()
+    inputs, learner = Inputs(job), Learner(job, "cpu")
+    learner.train().step(0, *inputs.batch(0))
+    embed(learner, inputs, job.task.queries)
+    learner.train().step(1, *inputs.batch(1))
+    before, after = load_file(tiny_resnet["weights"]), learner.model.backbone.network.state_dict()
+    statistics = [name for name in after if "running_" in name]
+    assert statistics
+    assert all(torch.equal(before[name], after[name]) for name in statistics)
+    assert not torch.equal(before["layer1.0.conv1.weight"], after["layer1.0.conv1.weight"])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("model", ["fine-tuned", "convnet", "head"])
+def test_an_interrupted_run_resumes_to_the_same_bits_proxies_included(fine_tuning, tmp_path, model, device):
+    changes = {
+        "fine-tuned": {},
+        "convnet": {"backbone": "convnet", "weights": "random"},
+        "head": {"train": "head", "augment": "none"},
+    }[model]
+    job = fine_tuning("proxy_contrastive", device=device, checkpoint_seconds=0, lr_drop_epochs=[1], **changes)
+
+    def interrupt(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    whole = run(job, tmp_path / "whole", device)
+    with pytest.raises(KeyboardInterrupt):
+        run(job, tmp_path / "cut", device, interrupt)
+    halfway = load_file(tmp_path / "cut" / CHECKPOINT)["loss.proxies"].clone()
+    resumed = run(job, tmp_path / "cut", device)
+    assert (whole.resumed_from_step, resumed.resumed_from_step) == (0, 3)
+    assert resumed.scores == whole.scores
+    for name in ("weights.safetensors", "loss_curve.csv"):
+        assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
+    assert not torch.equal(halfway, load_file(tmp_path / "cut/weights.safetensors")["loss.proxies"])
+
+
+def test_a_damaged_checkpoint_starts_the_run_again(fine_tuning, tmp_path):
+    (tmp_path / CHECKPOINT).write_bytes(b"cut short")
+    outcome = run(fine_tuning(), tmp_path)
+    assert (outcome.status, outcome.resumed_from_step) == ("ok", 0)
+
+
+def test_the_saved_files_give_the_recorded_scores(tmp_path):
+    outcome = run(ready_job(tmp_path, steps=20, split="validation"), tmp_path)
+    saved = np.load(tmp_path / "embeddings.npz", allow_pickle=False)
+    assert dmlbench.evaluate(**saved) == outcome.scores
+    by_class = pd.read_csv(tmp_path / "per_class.csv")
+    assert np.average(by_class["map@r"], weights=by_class["queries"]) == pytest.approx(outcome.scores["map@r"])
+    assert len(json.loads((tmp_path / "class_names.json").read_text())) == saved["labels"].max() + 1
+    assert len(pd.read_csv(tmp_path / "loss_curve.csv")) == 20
+    assert outcome.train_scores["queries"] > outcome.scores["queries"]
+
+
+@pytest.mark.parametrize(("steps", "cause"), [(60, "loss"), (1, "embedding")])
+def test_a_non_finite_loss_or_embedding_is_diverged(tmp_path, steps, cause):
+    outcome = run(ready_job(tmp_path, steps=steps, lr=1e30, split="validation"), tmp_path)
+    assert (outcome.status, outcome.scores) == ("diverged", {})
+    assert cause in outcome.error
+
+
+def test_a_collapsed_run_is_marked_and_keeps_its_scores(fine_tuning, tmp_path, tiny_resnet):
+    from safetensors.torch import save_file
+
+    blind = {name: torch.zeros_like(tensor) for name, tensor in load_file(tiny_resnet["weights"]).items()}
+    save_file(blind, tmp_path / "blind.safetensors")
+    outcome = run(fine_tuning(weights=str(tmp_path / "blind.safetensors"), train="head", augment="none"), tmp_path)
+    assert (outcome.status, outcome.scores["recall@1"]) == ("collapsed", 0)
+
+
+def test_cached_features_equal_those_of_the_fine_tuning_path(fine_tuning):
+    on_images = fine_tuning(precision="float32", centre_crop=0.8)
+    on_features = fine_tuning("none", precision="float32", centre_crop=0.8)
+    untrained = replace(on_images, loss=on_features.loss)
+    direct = embed(Learner(untrained, "cpu"), Inputs(untrained), np.arange(108))
+    np.testing.assert_allclose(Inputs(on_features).features, direct, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [({"avx512_f": True}, "float32"), ({"avx512_bf16": True}, "bfloat16"), ({}, "float32")]
+)
+def test_bfloat16_is_chosen_only_where_the_cpu_has_it(monkeypatch, flags, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    assert hardware.choose_precision("auto", "cpu") == expected
+    assert hardware.choose_precision("float32", "cpu") == "float32"
