@@ -15,7 +15,7 @@ from dmlbench.store.record import Record
 from dmlbench.training.hardware import device_name
 from dmlbench.training.job import Job
 
-_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "pot", "faiss-cpu", "pillow", "matplotlib")
+_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "pot", "pillow", "matplotlib")
 # These pick other numerical kernels, which round differently.
 _KERNEL_SWITCHES = (
     "ATEN_CPU_CAPABILITY",

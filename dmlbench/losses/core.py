@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar, TorchArrays, arrays_for
 from dmlbench.losses.pairs import Pairs
-from dmlbench.losses.products import product
+from dmlbench.products import product
 
 
 class PairLoss(nn.Module):

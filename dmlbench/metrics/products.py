@@ -20,8 +20,9 @@ def numpy_product(left: Floats, right: Floats) -> Floats:
 def onednn_product(left: Floats, right: Floats) -> Floats:
     import torch
 
-    product = torch.ops.aten.mkldnn_linear(torch.from_numpy(left).to_mkldnn(), torch.from_numpy(right))
-    return product.to_dense().numpy()
+    from dmlbench.products import product
+
+    return product(torch.from_numpy(left), torch.from_numpy(right).T).numpy()
 
 
 def quickest_product(rows: Floats) -> Product:

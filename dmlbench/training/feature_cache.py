@@ -13,7 +13,7 @@ from dmlbench.data.shards import ShardedCache
 from dmlbench.models.backbone import Backbone, BackboneSpec
 
 # Few images at a time keep a CPU's activations in its cache.
-_BATCH = {"cpu": 8, "cuda": 128}
+_BATCH = {"cpu": 16, "cuda": 128}
 
 
 class FeatureCache(ShardedCache):

@@ -12,6 +12,7 @@ from dmlbench.config.spec import BASELINE
 from dmlbench.files import atomic
 from dmlbench.models.backbone import Backbone
 from dmlbench.models.embedder import Embedder
+from dmlbench.models.head import Head
 from dmlbench.streams import stream
 from dmlbench.training.job import Job
 
@@ -24,7 +25,7 @@ class Learner(nn.Module):
         self._reseed("backbone")
         backbone = None if job.on_features else Backbone(job.backbone, settings.precision)
         self._reseed("head")
-        head = nn.Linear(feature_width if backbone is None else backbone.width, settings.dim) if trains else None
+        head = Head(feature_width if backbone is None else backbone.width, settings.dim) if trains else None
         self.model = Embedder(backbone, head)
         self._reseed("loss")
         self.loss = losses.create(job.loss.name, **job.loss.arguments) if trains else nn.Identity()

@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from dmlbench.losses.products import product
+from dmlbench.products import product
 from tests.losses.support import assert_same
 
 

@@ -1,0 +1,28 @@
+"""The linear map from a backbone's features to the embedding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dmlbench.products import product
+
+
+class Head(nn.Linear):
+    """`nn.Linear`, on the quicker matrix product. On cached features that product is most of a step."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _Project.apply(features, self.weight) + self.bias
+
+
+class _Project(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(features, weight)
+        return product(features, weight.T)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor]:
+        features, weight = ctx.saved_tensors
+        upstream = upstream.contiguous()
+        return product(upstream, weight) if ctx.needs_input_grad[0] else None, product(upstream.T, features)
