@@ -1,0 +1,35 @@
+"""The manual's examples run as written, and its list of settings is whole."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from dmlbench.config.settings import Settings
+from dmlbench.config.suite import load_suite
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["running.md", "losses.md", "metrics.md"])
+def test_python_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert examples(page, "python")
+    exec("\n".join(examples(page, "python")), {})
+
+
+def test_the_example_suite_means_what_the_page_says(tmp_path):
+    (tmp_path / "suite.toml").write_text(examples("suites.md", "toml")[0])
+    suite = load_suite(tmp_path / "suite.toml")
+    hard = suite.spec_of("hard triplet")
+    settings = suite.settings_of("cars196", hard, {})
+    assert (hard.arguments, settings.lr, settings.steps, settings.train) == ({"mining": "hard"}, 3e-4, 2000, "head")
+
+
+def test_every_setting_is_documented():
+    page = (DOCS / "suites.md").read_text(encoding="utf-8")
+    assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
