@@ -3,13 +3,16 @@ VENV ?= .venv
 INSTALLED := $(VENV)/.installed
 export DMLBENCH_PYTHON := $(abspath $(VENV))/bin/python
 
-.PHONY: run test install
+.PHONY: run test bench install
 
 run: $(INSTALLED)
 	$(VENV)/bin/dmlbench run quick
 
 test: $(INSTALLED)
 	$(VENV)/bin/tox
+
+bench: $(INSTALLED)
+	$(VENV)/bin/tox -e bench
 
 install: $(INSTALLED)
 

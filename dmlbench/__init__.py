@@ -7,13 +7,20 @@ if TYPE_CHECKING:
     from dmlbench import losses
     from dmlbench.errors import InputError
     from dmlbench.harness.grid import run
+    from dmlbench.harness.timing.sweep import time_losses
     from dmlbench.metrics import evaluate
     from dmlbench.store.table import load_results
 
-__all__ = ["InputError", "evaluate", "load_results", "losses", "run"]
+__all__ = ["InputError", "evaluate", "load_results", "losses", "run", "time_losses"]
 
 # Imported on first use: torch takes seconds to load, and `dmlbench --help` must not wait for it.
-_HOMES = {"InputError": "errors", "evaluate": "metrics", "load_results": "store.table", "run": "harness.grid"}
+_HOMES = {
+    "InputError": "errors",
+    "evaluate": "metrics",
+    "load_results": "store.table",
+    "run": "harness.grid",
+    "time_losses": "harness.timing.sweep",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,61 +1,26 @@
 """Recall@K curves and NMI, one panel per dataset and protocol."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
+from dmlbench.analysis.style import Styles, panels, styles_of
 from dmlbench.analysis.summary import Summary
 from dmlbench.config.spec import BASELINE
-from dmlbench.files import atomic
 from dmlbench.store.folder import NMI_PLOT, RECALL_PLOT
 from dmlbench.store.table import k_of, recall_columns
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart. Markers repeat the distinction.
-_COLOURS = {
-    BASELINE: "#777777",
-    "contrastive": "#0072B2",
-    "ot_contrastive": "#56B4E9",
-    "triplet": "#D55E00",
-    "structured": "#E69F00",
-    "histogram": "#009E73",
-    "proxy_histogram": "#CC79A7",
-}
-_OTHER_COLOUR = "#000000"
-_MARKERS = "xos^vDP*hp<>"
-_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-
-Styles = dict[str, dict[str, Any]]
-
 
 def write_plots(folder: Path, summaries: Sequence[Summary]) -> None:
-    loss_names = {row.loss: row.loss_name for summary in summaries for row in summary.rows.itertuples()}
-    styles = {
-        str(loss): {
-            "color": _COLOURS.get(str(name), _OTHER_COLOUR),
-            "marker": _MARKERS[place % len(_MARKERS)],
-        }
-        for place, (loss, name) in enumerate(loss_names.items())
-    }
-    _write(folder / RECALL_PLOT, _recall_panel, summaries, styles)
-    _write(folder / NMI_PLOT, _nmi_panel, summaries, styles)
-
-
-def _write(
-    file: Path, panel: Callable[[Axes, Summary, Styles], None], summaries: Sequence[Summary], styles: Styles
-) -> None:
-    with mpl.rc_context(_STYLE), atomic(file) as temporary:
-        figure = Figure((7, 3.8 * len(summaries)), dpi=130, layout="constrained")
-        for place, summary in enumerate(summaries, start=1):
-            axes = figure.add_subplot(len(summaries), 1, place)
-            axes.set_title(summary.title, loc="left", fontsize=10)
-            axes.grid(alpha=0.25)
-            panel(axes, summary, styles)
-        figure.savefig(temporary)
+    styles = styles_of(pd.concat(summary.rows for summary in summaries))
+    for name, draw in ((RECALL_PLOT, _recall_panel), (NMI_PLOT, _nmi_panel)):
+        with panels(folder / name, len(summaries)) as axes_list:
+            for axes, summary in zip(axes_list, summaries, strict=True):
+                axes.set_title(summary.title)
+                draw(axes, summary, styles)
 
 
 def _recall_panel(axes: Axes, summary: Summary, styles: Styles) -> None:

@@ -7,6 +7,7 @@ import typer
 
 from dmlbench.cli.listing import list_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
+from dmlbench.cli.time import TIME_EXAMPLES, time_command
 from dmlbench.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run", epilog=RUN_EXAMPLES)(run_command)
+app.command("time", epilog=TIME_EXAMPLES)(time_command)
 app.command("list")(list_command)
 
 

@@ -41,10 +41,10 @@ def run_command(
 ) -> None:
     """Train and score each loss of a suite. Finished runs are reused."""
     settings = dict(_assignment(text) for text in assignments or [])
-    try:
-        from dmlbench.cli.tables import print_plan, print_results
-        from dmlbench.harness.grid import output_path, run
+    from dmlbench.cli.tables import print_plan, print_results
+    from dmlbench.harness.grid import output_path, run
 
+    try:
         rows = run(
             suite,
             datasets=dataset or None,

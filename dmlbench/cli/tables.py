@@ -1,4 +1,4 @@
-"""The tables that `dmlbench run` prints. They are plain text, so no terminal width can cut a number short."""
+"""The tables that commands print. They are plain text, so no terminal width can cut a number short."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from dmlbench.harness.grid import comparable_rows
 from dmlbench.harness.progress import duration
 from dmlbench.store.folder import NMI_PLOT, RECALL_PLOT, RESULTS
 from dmlbench.store.table import load_results
+from dmlbench.store.timings import TIMINGS, TIMINGS_PLOT
 
 _HEADINGS = {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}
 
@@ -41,6 +42,23 @@ def print_plan(runs: pd.DataFrame) -> None:
     if images := runs.attrs["images_to_cache"]:
         print(f"{images:,} images to cache first.")
     print(f"Estimated time: {duration(runs.attrs['total_seconds'])}, with --jobs {runs.attrs['jobs']}.")
+
+
+def print_timings(timings: pd.DataFrame, out: Path) -> None:
+    header = ["loss", "kind", "batch", "dim", "median ms", "IQR ms", "/ floor", "peer / ours", "peak MiB", ""]
+    formats = {"median_ms": ".3f", "iqr_ms": ".3f", "floor_ratio": ".2f", "peer_ratio": ".1f", "peak_mib": ".1f"}
+    rows = [
+        [row["loss"], row["kind"], str(row["batch"]), str(row["dim"])]
+        + ["" if pd.isna(row[column]) else format(row[column], digits) for column, digits in formats.items()]
+        + [row["note"]]
+        for row in timings.to_dict("records")
+    ]
+    first = timings.iloc[0]
+    print(f"{first['hardware']}, threads: {first['threads']}, rows a class: {first['per_class']}")
+    print(_aligned([header, *rows]))
+    print("\nA fused loss has a hand-written gradient; expect the same formula on plain autograd to be slower.")
+    print("The floor is forward and backward of normalising the rows and multiplying them, in plain torch.")
+    print(f"Wrote {TIMINGS} and {TIMINGS_PLOT} in {out}")
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -1,8 +1,7 @@
 """From a suite to its list of runs. All bad input is refused here, before anything trains."""
 
-import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from dmlbench.data.sampler import BalancedSampler
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
+from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.identity import Identifier
 from dmlbench.models.backbone import Backbone, BackboneSpec
 from dmlbench.models.weights import resolve_backbone
@@ -29,8 +29,6 @@ from dmlbench.store.record import Record, finished_record
 from dmlbench.training.feature_cache import FeatureCache
 from dmlbench.training.hardware import choose_precision
 from dmlbench.training.job import Job
-
-_SUPPLIED = {"num_classes": "the dataset", "dim": "the setting dim"}
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,9 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         (name, folder, spec, suite.settings_of(name, spec, overrides)) for name, folder in datasets for spec in specs
     ]
     for _, _, spec, settings in cells:
-        _complete(spec, settings, num_classes=2)
+        needs_pairs = spec.name != BASELINE and "num_classes" not in complete_spec(spec, 2, settings.dim).arguments
+        if needs_pairs and settings.per_class < 2:
+            raise InputError(f"{spec.label} learns from pairs of one class. Set per_class to 2 or more.")
     task_of, backbone_of, caches_of = cache(load_task), cache(resolve_backbone), cache(_caches)
     tasks = [task_of(name, folder, settings.split) for name, folder, _, settings in cells]
     jobs = []
@@ -93,7 +93,7 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         if settings.train == "head" and backbone.file is None:
             raise InputError("train = 'head' needs a pretrained backbone, such as backbone = 'resnet50.tv_in1k'.")
         # Every protocol gets its own baseline; repeats are dropped by their identity.
-        for loss in (LossSpec(BASELINE, BASELINE, {}), _complete(spec, settings, task.train_classes)):
+        for loss in (LossSpec(BASELINE, BASELINE, {}), complete_spec(spec, task.train_classes, settings.dim)):
             on_features = backbone.file is not None and (settings.train == "head" or loss.name == BASELINE)
             side = round(settings.image_size / settings.centre_crop)
             caches = caches_of(task, backbone if on_features else None, side, settings.precision, device)
@@ -119,29 +119,6 @@ def _check_table_names(suite: Suite) -> None:
             raise InputError(f"[loss.{label}]: {unknown('loss', name, losses.REGISTRY)}")
         if label == BASELINE:
             raise InputError(f"[loss.{label}]: that name is kept for the untrained baseline. Choose another.")
-
-
-def _complete(spec: LossSpec, settings: Settings, num_classes: int) -> LossSpec:
-    """Check a loss by building it, and spell out its defaults so that the record holds them."""
-    if spec.name == BASELINE:
-        if spec.arguments:
-            raise InputError(f"{BASELINE} is the untrained baseline, and takes no arguments.")
-        return replace(spec, label=BASELINE)
-    if spec.name not in losses.REGISTRY:
-        raise unknown("loss", spec.name, [*losses.REGISTRY, BASELINE])
-    loss_class: Callable[..., object] = losses.REGISTRY[spec.name].load()
-    signature = inspect.signature(loss_class)
-    values = {"num_classes": num_classes, "dim": settings.dim}
-    supplied = {name: values[name] for name in _SUPPLIED if name in signature.parameters}
-    for name in supplied:
-        if name in spec.arguments:
-            raise InputError(f"{spec.label}: leave {name} out, as it follows from {_SUPPLIED[name]}.")
-    if settings.per_class < 2 and "num_classes" not in supplied:
-        raise InputError(f"{spec.label} learns from pairs of one class. Set per_class to 2 or more.")
-    losses.create(spec.name, **spec.arguments | supplied)
-    bound = signature.bind(**spec.arguments | supplied)
-    bound.apply_defaults()
-    return replace(spec, arguments=dict(bound.arguments))
 
 
 def _check_batches(task: Task, settings: Settings) -> None:

@@ -142,3 +142,12 @@ def test_a_stopped_command_continues_from_its_checkpoint(command, tmp_path, stop
         assert (process.returncode, "repeat the command" in error, "Traceback" in error) == (130, True, False)
     assert command(*arguments)[0] == 0
     assert dmlbench.load_results("out").set_index("loss")["resumed_from_step"]["triplet"] > 0
+
+
+def test_time_prints_fused_and_autograd_rows_in_one_table(command, tmp_path):
+    status, out, _ = command("time", "--loss", "triplet", "--batch", "16", "--dim", "8", "--seconds", "0")
+    starts = [line.split()[:4] for line in out.splitlines()]
+    assert status == 0
+    assert ["triplet", "fused", "16", "8"] in starts
+    assert ["pml:triplet", "autograd", "16", "8"] in starts
+    assert (tmp_path / "runs/timings/timings.csv").exists()

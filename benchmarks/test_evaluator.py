@@ -1,0 +1,57 @@
+"""Retrieval scores and NMI beside pytorch-metric-learning's AccuracyCalculator, on all cores."""
+
+import json
+import subprocess
+import sys
+
+import faiss
+import numpy as np
+import pytest
+import torch
+from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+
+import dmlbench
+from benchmarks.embeddings import SIZES, clustered
+from dmlbench.metrics.clustering import ITERATIONS, kmeans, normalised_mutual_information
+
+RETRIEVAL = {"precision_at_1": "recall@1", "mean_average_precision_at_r": "map@r", "r_precision": "r_precision"}
+
+
+@pytest.mark.parametrize("dim", [128, 512])
+@pytest.mark.parametrize("name", SIZES)
+def test_retrieval(side_by_side, full_size, name, dim):
+    arrays = clustered(name, dim, 1 if full_size else 40)
+    calculator = AccuracyCalculator(tuple(RETRIEVAL), k="max_bin_count")
+    results = side_by_side(
+        lambda: dmlbench.evaluate(*arrays, k=SIZES[name].k, nmi=False),
+        rounds=1 if name == "products" else 5,
+        pml=lambda: calculator.get_accuracy(*map(torch.from_numpy, arrays)),
+    )
+    for theirs, ours in RETRIEVAL.items():
+        assert results["ours"][ours] == pytest.approx(results["pml"][theirs], abs=2e-4)
+
+
+@pytest.mark.parametrize("dim", [128, 512])
+@pytest.mark.parametrize("name", SIZES)
+def test_nmi(side_by_side, full_size, name, dim):
+    arrays = clustered(name, dim, 1 if full_size else 40)
+    rows, labels = np.concatenate(arrays[::2]), np.concatenate(arrays[1::2])
+    calculator, classes = AccuracyCalculator(("NMI",)), int(labels.max()) + 1
+    # Equal settings: PML asks FAISS for 20 iterations, and no set here is large enough for FAISS to subsample.
+    assert ITERATIONS == 20
+    assert len(rows) <= classes * faiss.ClusteringParameters().max_points_per_centroid
+    results = side_by_side(
+        lambda: normalised_mutual_information(labels, kmeans(rows, classes)),
+        rounds=1 if name in ("inshop", "products") else 5,
+        pml=lambda: calculator.get_accuracy(torch.from_numpy(rows), torch.from_numpy(labels))["NMI"],
+    )
+    # The two draw different starts, which on a few classes can decide the whole result.
+    assert results["ours"] == pytest.approx(results["pml"], abs=0.03 if full_size else 0.5)
+
+
+def test_memory_at_the_largest_size(benchmark, full_size):
+    command = [sys.executable, "-m", "benchmarks.embeddings", "1" if full_size else "40"]
+    report = json.loads(benchmark.pedantic(subprocess.check_output, (command,)))
+    print(report)
+    benchmark.extra_info.update(report)
+    assert report["peak_mib"] < 2048

@@ -1,0 +1,43 @@
+"""dmlbench time"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+TIME_EXAMPLES = """\b
+Examples:
+  dmlbench time
+  dmlbench time --loss 'triplet(mining=semihard)' --batch 100,400,1600 --dim 256 --per-class ragged
+"""
+
+
+def time_command(
+    loss: Annotated[list[str] | None, Option(metavar="SPEC", help="A loss to time. Repeatable. [default: all]")] = None,
+    batch: Annotated[str, Option(metavar="N,N", help="Batch sizes.")] = "32,128,512,2048",
+    dim: Annotated[str, Option(metavar="N,N", help="Widths of the embedding.")] = "128,512",
+    per_class: Annotated[str, Option(metavar="N|ragged", help="Rows of each class; ragged is 2 to 32.")] = "4",
+    classes: Annotated[int, Option(metavar="N", help="Proxies of a proxy loss.")] = 1000,
+    threads: Annotated[int, Option(metavar="N", help="CPU threads.")] = 1,
+    seconds: Annotated[float, Option(metavar="S", help="Least time on each loss and shape.")] = 0.3,
+    peers: Annotated[bool, Option(help="Also time other implementations of the same loss.")] = True,
+    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    out: Annotated[Path, Option(metavar="DIR", help="The output folder.")] = Path("runs/timings"),
+) -> None:
+    """Time forward and backward of each loss, beside its peer and the floor."""
+    from dmlbench.cli.tables import print_timings
+    from dmlbench.harness.timing.sweep import time_losses
+
+    rows = time_losses(
+        loss or None,
+        batch=batch,
+        dim=dim,
+        per_class=per_class,
+        classes=classes,
+        threads=threads,
+        seconds=seconds,
+        peers=peers,
+        device=device,
+        out=out,
+    )
+    print_timings(rows, out)

@@ -1,0 +1,1 @@
+"""Timing of loss kernels, beside their peers and the floor."""

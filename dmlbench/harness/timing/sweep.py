@@ -1,0 +1,102 @@
+"""Time losses over batch sizes and widths, and write the table and the plot."""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+import torch
+from pydantic import BeforeValidator, Field
+from rich.console import Console
+
+from dmlbench.analysis.timing_plot import write_timing_plot
+from dmlbench.config.settings import Amount, Count, Strict, split_commas
+from dmlbench.config.spec import BASELINE, parse_spec
+from dmlbench.config.suite import Names
+from dmlbench.errors import InputError
+from dmlbench.harness.arguments import complete_spec
+from dmlbench.harness.crew import Crew, Errand
+from dmlbench.harness.progress import Stage
+from dmlbench.harness.timing.measure import measure
+from dmlbench.harness.timing.workload import Shape
+from dmlbench.losses import REGISTRY
+from dmlbench.store.timings import add_timings, check_timings_usable
+from dmlbench.training.hardware import find_devices
+
+_LARGEST_SIDE = 16_384
+_MOST_ENTRIES = _LARGEST_SIDE**2
+
+Sides = Annotated[
+    tuple[Annotated[int, Field(ge=2, le=_LARGEST_SIDE)], ...], Field(min_length=1), BeforeValidator(split_commas)
+]
+
+
+class _Options(Strict):
+    losses: Names
+    batch: Sides
+    dim: Sides
+    per_class: Annotated[int, Field(ge=1, le=_LARGEST_SIDE)] | Literal["ragged"]
+    classes: Annotated[int, Field(ge=2)]
+    threads: Annotated[Count, Field(le=1024)]
+    seconds: Amount
+
+
+def time_losses(
+    losses: Sequence[str] | None = None,
+    *,
+    batch: Sequence[int] | str = (32, 128, 512, 2048),
+    dim: Sequence[int] | str = (128, 512),
+    per_class: int | str = 4,
+    classes: int = 1000,
+    threads: int = 1,
+    seconds: float = 0.3,
+    peers: bool = True,
+    device: str = "auto",
+    out: str | Path = "runs/timings",
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Time forward and backward of each loss (by default all) at each shape, and return the new rows.
+
+    `per_class` is a number of rows or "ragged", `classes` the number of proxies of a proxy loss, and `seconds`
+    the least time spent on one loss and shape. The rows are added to timings.csv in `out`.
+    """
+    given: dict[str, Any] = {"losses": tuple(REGISTRY) if losses is None else losses, "batch": batch, "dim": dim}
+    options = _Options.checked(
+        given | {"per_class": per_class, "classes": classes, "threads": threads, "seconds": seconds}
+    )
+    if options.classes * max(*options.batch, *options.dim) > _MOST_ENTRIES:
+        raise InputError(f"classes times batch or dim is limited to {_MOST_ENTRIES:,}. Use fewer classes.")
+    folder, devices = Path(out).expanduser(), find_devices(device)
+    errands = _errands(options, peers)
+    check_timings_usable(folder)
+    rows = []
+    with Crew(devices[:1], 1, {}) as crew, Stage("Timing", Console(stderr=True, quiet=not progress)) as stage:
+        try:
+            for errand, future in crew.carry_out(errands, stage.advance_to):
+                if fault := future.exception():
+                    spec, shape, *_ = errand.arguments
+                    raise InputError(
+                        f"{spec.label} could not be timed at batch {shape.batch} and dim {shape.dim}, perhaps for"
+                        f" lack of memory. {type(fault).__name__}: {' '.join(str(fault).split())[:300]}"
+                    )
+                rows += future.result()
+        finally:
+            if rows:
+                add_timings(folder, table := pd.DataFrame(rows))
+                write_timing_plot(folder, table)
+    return table
+
+
+def _errands(options: _Options, peers: bool) -> list[Errand]:
+    errands = []
+    specs = {spec.label: spec for spec in map(parse_spec, options.losses)}
+    for spec, dim in product(specs.values(), sorted(set(options.dim))):
+        if spec.name == BASELINE:
+            raise InputError(f"{BASELINE} is the untrained baseline, and has no kernel to time. Name a loss.")
+        with torch.random.fork_rng(devices=[]):
+            whole = complete_spec(spec, options.classes, dim)
+        for batch in sorted(set(options.batch)):
+            shape = Shape(batch, dim, options.per_class, options.classes)
+            errands.append(Errand(measure, (whole, shape, options.seconds, peers), options.threads))
+    return errands
