@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dmlbench import edits as edits  # First, to note the source before any of it is loaded.
+
 if TYPE_CHECKING:
     from dmlbench import losses
     from dmlbench.errors import InputError

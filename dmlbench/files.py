@@ -11,12 +11,17 @@ from uuid import uuid4
 import platformdirs
 
 
+def user_path(typed: str | Path) -> Path:
+    """With ~ expanded. Unlike `Path.expanduser`, an unknown user is left as typed, as a shell leaves it."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
+
+
 def cache_folder() -> Path:
-    return Path(os.environ.get("DMLBENCH_CACHE") or platformdirs.user_cache_dir("dmlbench")).absolute()
+    return user_path(os.environ.get("DMLBENCH_CACHE") or platformdirs.user_cache_dir("dmlbench")).absolute()
 
 
 def data_folder() -> Path:
-    return Path(os.environ.get("DMLBENCH_DATA") or platformdirs.user_data_dir("dmlbench")).absolute()
+    return user_path(os.environ.get("DMLBENCH_DATA") or platformdirs.user_data_dir("dmlbench")).absolute()
 
 
 @contextmanager

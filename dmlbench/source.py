@@ -9,8 +9,8 @@ from pathlib import Path
 from dmlbench.files import digest
 
 _ROOT = Path(__file__).parent.parent
-# No number depends on these, and a reworded error message should not empty a cache.
-_PLUMBING = {"dmlbench", "dmlbench.errors", "dmlbench.files", "dmlbench.source"}
+# No number depends on these. Rewording an error or registering another loss should not outdate a result.
+_PLUMBING = {"dmlbench", "dmlbench.errors", "dmlbench.files", "dmlbench.source", "dmlbench.losses.registry"}
 
 
 def source_digest(*modules: str) -> str:

@@ -23,7 +23,7 @@ def run_command(
         list[str] | None, Option(metavar="NAME[=PATH]", help="Replaces the suite's datasets. Repeatable.")
     ] = None,
     loss: Annotated[list[str] | None, Option(metavar="SPEC", help="Replaces the suite's losses. Repeatable.")] = None,
-    seeds: Annotated[str | None, Option(metavar="0,1,2", help="Replaces the suite's seeds.")] = None,
+    seeds: Annotated[list[str] | None, Option(metavar="0,1,2", help="Replaces the suite's seeds.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a setting. Repeatable.")
     ] = None,
@@ -49,7 +49,7 @@ def run_command(
             suite,
             datasets=dataset or None,
             losses=loss or None,
-            seeds=seeds,
+            seeds=",".join(seeds) if seeds else None,
             settings=settings,
             split=split,
             out=out,

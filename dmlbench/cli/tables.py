@@ -6,7 +6,6 @@ from pathlib import Path
 import pandas as pd
 
 from dmlbench.analysis.summary import summarise
-from dmlbench.harness.grid import comparable_rows
 from dmlbench.harness.progress import duration
 from dmlbench.store.folder import NMI_PLOT, RECALL_PLOT, RESULTS
 from dmlbench.store.table import load_results
@@ -16,7 +15,9 @@ _HEADINGS = {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}
 
 
 def print_results(asked: pd.DataFrame, out: Path) -> None:
-    for summary in summarise(comparable_rows(load_results(out), asked)):
+    """The rows that were asked for, with the folder's earlier rows of the same protocols."""
+    table = load_results(out)
+    for summary in summarise(table[table["protocol"].isin(asked["protocol"])]):
         scores = list(summary.mean.columns)
         header = ["loss", *(_HEADINGS.get(score, score.capitalize()) for score in scores), "runs"]
         rows = [

@@ -1,6 +1,7 @@
 """Every setting of a run, in the groups that decide which results may be compared."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -24,6 +25,11 @@ Count = Annotated[int, Field(ge=1), BeforeValidator(_refuse_boolean)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_refuse_boolean)]
 Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_refuse_boolean)]
+# For a side of a matrix of similarities or weights, which at this size takes a gibibyte.
+LARGEST_SIDE = 16_384
+Side = Annotated[Count, Field(le=LARGEST_SIDE)]
+Threads = Annotated[Count, Field(le=1024)]
+_OR_NONE = BeforeValidator(lambda value: None if str(value).lower() in ("none", "") else value)
 
 
 class Strict(BaseModel):
@@ -51,18 +57,18 @@ class Protocol(Strict):
 
     split: Literal["test", "validation"] = "test"
     backbone: str = "convnet"
-    weights: str = "pretrained"
+    weights: Annotated[str, BeforeValidator(lambda file: str(file) if isinstance(file, Path) else file)] = "pretrained"
     train: Literal["all", "head"] = "all"
-    dim: Count = 64
+    dim: Side = 64
     image_size: Annotated[Count, Field(ge=8, le=1024)] = 28
     centre_crop: Annotated[Share, Field(ge=0.25)] = 1.0
     augment: Literal["none", "crop_flip"] = "none"
     crop_from: Literal["resized", "original"] = "resized"
     min_crop_area: Share = 0.08
-    batch_size: Count = 64
+    batch_size: Side = 64
     per_class: Count = 4
-    steps: Count | None = 300
-    epochs: Count | None = None
+    steps: Annotated[Count, Field(le=10**8)] | None = 300
+    epochs: Annotated[Count, Field(le=10**5)] | None = None
     lr_drop_epochs: Annotated[tuple[Count, ...], BeforeValidator(split_commas)] = ()
     lr_drop: Share = 0.3
     weight_decay: Amount = 0.0
@@ -72,16 +78,16 @@ class Method(Strict):
     """What is being compared, beside the loss and its arguments."""
 
     lr: Amount = 1e-3
-    backbone_lr: Amount | None = None
+    backbone_lr: Annotated[Amount | None, _OR_NONE] = None
     proxy_lr: Amount = 1e-2
 
 
 class Settings(Method, Protocol):
     # The environment: recorded, but no bar to a comparison.
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    threads: Count = 1
+    threads: Threads = 1
     # These change no number.
-    loader_threads: Natural | None = None
+    loader_threads: Annotated[Natural, Field(le=256)] | None = None
     checkpoint_seconds: Amount = 300.0
 
     @model_validator(mode="after")
@@ -97,6 +103,10 @@ class Settings(Method, Protocol):
             raise ValueError("train = 'head' learns from cached features, so it needs augment = 'none'")
         return self
 
+    @property
+    def resized_side(self) -> int:
+        return round(self.image_size / self.centre_crop)
+
     @classmethod
     def layered(cls, *layers: Mapping[str, Any]) -> Self:
         return cls.checked(overlay(*layers))
@@ -109,7 +119,10 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Merge layers of settings; later ones win. `steps` and `epochs` replace each other."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        if layer.keys() & {"steps", "epochs"}:
-            merged |= {"steps": None, "epochs": None}
-        merged |= layer
+        merged |= dict.fromkeys(replaced_by(layer)) | dict(layer)
     return merged
+
+
+def replaced_by(layer: Mapping[str, Any]) -> set[str]:
+    length = {"steps", "epochs"}
+    return set(layer) | (length if length & set(layer) else set())

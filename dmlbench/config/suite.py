@@ -9,14 +9,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from dmlbench.config.bundled import BUNDLED, read_toml
-from dmlbench.config.settings import Natural, Settings, Strict, overlay, split_commas
+from dmlbench.config.settings import Natural, Settings, Strict, overlay, replaced_by, split_commas
 from dmlbench.config.spec import LossSpec, parse_spec
 from dmlbench.errors import InputError, unknown
+from dmlbench.files import user_path
 
 Names = Annotated[
     tuple[str, ...], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
 ]
 Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
+Tables = dict[str, dict[str, Any]]
 
 
 class Suite(Strict):
@@ -26,8 +28,8 @@ class Suite(Strict):
     losses: Names
     seeds: Seeds = (0, 1, 2)
     settings: dict[str, Any] = Field(default_factory=dict)
-    dataset: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    loss: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    dataset: Tables = Field(default_factory=dict)
+    loss: Tables = Field(default_factory=dict)
 
     def with_lists(self, **lists: object) -> "Suite":
         """This suite with its datasets, losses or seeds replaced, where they are given."""
@@ -47,7 +49,7 @@ class Suite(Strict):
 
 def load_suite(name: str | Path) -> Suite:
     """Read a bundled suite by its name, or a TOML file by its path."""
-    file = BUNDLED.get(str(name), Path(name))
+    file = BUNDLED.get(str(name), user_path(name))
     if not file.is_file():
         if file.suffix or len(file.parts) > 1:
             raise InputError(f"There is no suite file {file}. The bundled suites are {', '.join(BUNDLED)}.")
@@ -70,16 +72,16 @@ def load_suite(name: str | Path) -> Suite:
         update={
             "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
             "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
-            "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, file.parent),
-            "loss": _merge_tables(base.get("loss", {}), suite.loss, file.parent),
+            "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, suite, file.parent),
+            "loss": _merge_tables(base.get("loss", {}), suite.loss, suite, file.parent),
         }
     )
 
 
 def _check_tables(suite: Suite, file: Path) -> None:
     """Refuse a misspelt key even in a table that this command will not use."""
-    tables = {"settings": suite.settings.keys() - set()}
-    tables |= {f"dataset.{name}": table.keys() - set() for name, table in suite.dataset.items()}
+    tables = {"settings": set(suite.settings)}
+    tables |= {f"dataset.{name}": set(table) for name, table in suite.dataset.items()}
     tables |= {f"loss.{name}": table.keys() - {"spec"} for name, table in suite.loss.items()}
     for title, keys in tables.items():
         if strays := sorted(keys - Settings.model_fields.keys()):
@@ -93,16 +95,17 @@ def _check_tables(suite: Suite, file: Path) -> None:
 
 def _anchor_dataset(entry: str, folder: Path) -> str:
     name, _, path = entry.partition("=")
-    return f"{name}={folder / Path(path.strip()).expanduser()}" if path else entry
+    return f"{name}={folder / user_path(path.strip())}" if path else entry
 
 
 def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     if table.get("weights", "pretrained") in ("pretrained", "random"):
         return table
-    return table | {"weights": str(folder / Path(str(table["weights"])).expanduser())}
+    return table | {"weights": str(folder / user_path(str(table["weights"])))}
 
 
-def _merge_tables(
-    base: dict[str, dict[str, Any]], own: dict[str, dict[str, Any]], folder: Path
-) -> dict[str, dict[str, Any]]:
-    return {name: overlay(base.get(name, {}), _anchor_weights(own.get(name, {}), folder)) for name in base | own}
+def _merge_tables(base: Tables, own: Tables, suite: Suite, folder: Path) -> Tables:
+    """Whatever a file sets, even under [settings], beats everything that it inherits."""
+    replaced = replaced_by(suite.settings)
+    kept = {name: {key: table[key] for key in table.keys() - replaced} for name, table in base.items()}
+    return {name: overlay(kept.get(name, {}), _anchor_weights(own.get(name, {}), folder)) for name in kept | own}

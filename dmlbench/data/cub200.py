@@ -20,8 +20,10 @@ def read(folder: Path) -> Manifest:
     rows = listed.merge(labels, how="left").sort_values(["class_id", "id"], ignore_index=True)
     if unlabelled := int(rows["class_id"].isna().sum()):
         raise InputError(f"{labels_file} has no class for {unlabelled:,} images of images.txt. Restore both.")
+    folders = rows["file"].str.split("/").str[0]
+    _refuse_shifted_labels(pd.to_numeric(folders.str.extract(r"^(\d+)\.")[0]), rows["class_id"], root)
     # A class is named after its folder, but it is the annotation that decides which class an image has.
-    names = rows["file"].str.split("/").str[0].groupby(rows["class_id"]).transform(lambda own: own.mode()[0])
+    names = folders.groupby(rows["class_id"]).transform(lambda own: own.mode()[0])
     if names.nunique() != rows["class_id"].nunique():
         names = rows["class_id"].astype(str)
     table = pd.DataFrame(
@@ -32,6 +34,17 @@ def read(folder: Path) -> Manifest:
         }
     )
     return Manifest(table, list_alteration(rows[["file", "class_id"]], *_ORIGINAL), _looks_original)
+
+
+def _refuse_shifted_labels(species: "pd.Series[float]", classes: "pd.Series[int]", root: Path) -> None:
+    """A few labels may be corrected on purpose. Many, or any across the split, mean that the ids do not match."""
+    moved = species.notna() & (species != classes)
+    crossed = moved & ((species <= _LAST_TRAIN_CLASS) != (classes <= _LAST_TRAIN_CLASS))
+    if crossed.any() or moved.sum() > max(2, len(moved) // 100):
+        raise InputError(
+            f"In {root}, {moved.sum():,} images have another class than their folder, {crossed.sum():,} of them"
+            " across the split. images.txt and image_class_labels.txt must use the same ids: do not renumber one."
+        )
 
 
 def _looks_original(probe: pd.DataFrame) -> bool:

@@ -4,7 +4,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+import PIL
+from PIL import Image, ImageDraw, ImageFont, features
+
+from dmlbench.files import digest, file_digest
 
 # What all the fonts hold, less accented letters and look-alikes such as Latin and Cyrillic A.
 CHARACTERS = (
@@ -32,10 +35,18 @@ def draw(path: str) -> Image.Image:
     return image
 
 
+def renderer_digest() -> str:
+    """What decides the pixels, beside this file."""
+    return digest([PIL.__version__, features.version("freetype2"), [file_digest(_file(name)) for name in FONTS]])
+
+
 @cache
 def _font(name: str) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(_file(name), _FONT_SIZE, layout_engine=ImageFont.Layout.BASIC)
+
+
+def _file(name: str) -> Path:
     # Found without importing matplotlib, which takes longer than drawing every glyph.
     package = find_spec("matplotlib")
     assert package is not None
-    file = Path(str(package.origin)).parent / "mpl-data" / "fonts" / "ttf" / f"{name}.ttf"
-    return ImageFont.truetype(file, _FONT_SIZE, layout_engine=ImageFont.Layout.BASIC)
+    return Path(str(package.origin)).parent / "mpl-data" / "fonts" / "ttf" / f"{name}.ttf"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dmlbench.data.fonts import CHARACTERS, FONTS, draw
+from dmlbench.data.fonts import CHARACTERS, FONTS, draw, renderer_digest
 from dmlbench.data.manifest import Manifest
 from dmlbench.files import digest
 
@@ -22,4 +22,4 @@ def read(folder: Path) -> Manifest:
         for rank, character in enumerate(characters)
         for font in FONTS
     ]
-    return Manifest(pd.DataFrame(rows, columns=["path", "label", "split"]), opener=draw, on_disk=False)
+    return Manifest(pd.DataFrame(rows, columns=["path", "label", "split"]), opener=draw, renderer=renderer_digest())

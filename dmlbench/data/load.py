@@ -13,7 +13,7 @@ from dmlbench.data.images import Images
 from dmlbench.data.manifest import Manifest, NotFoundError
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
-from dmlbench.files import atomic, cache_folder, data_folder, digest, file_digest
+from dmlbench.files import atomic, cache_folder, data_folder, digest, file_digest, user_path
 
 
 def parse_dataset(entry: str) -> tuple[str, Path]:
@@ -23,7 +23,7 @@ def parse_dataset(entry: str) -> tuple[str, Path]:
         raise InputError(f"{unknown('dataset', name, CATALOG)} Give a folder as NAME=PATH.")
     if path and not CATALOG[name].origin:
         raise InputError(f"{name} is built in and takes no folder. Write just {name}.")
-    return name, Path(path).expanduser().resolve() if path else data_folder() / name
+    return name, user_path(path).resolve() if path else data_folder() / name
 
 
 def read_manifest(name: str, folder: Path) -> Manifest:
@@ -67,10 +67,12 @@ def load_task(name: str, folder: Path, split: str) -> Task:
     if split == "validation":
         roles = np.where(labels < len(class_names) - len(class_names) // 4, "train", "test")
     parts = tuple(_images(manifest, part["path"].tolist()) for part in tables)
+    # The renderer belongs to the environment, so that machines with another Pillow share one protocol.
+    content = [part.fingerprint if manifest.on_disk else part.paths for part in parts]
     task = Task(
         dataset=name,
         folder=str(folder) if manifest.on_disk else "",
-        fingerprint=digest([[part.fingerprint for part in parts], labels.tolist(), roles.tolist()]),
+        fingerprint=digest([content, labels.tolist(), roles.tolist()]),
         altered=manifest.alterations(),
         k=CATALOG[name].k,
         channels=len(parts[0][0].getbands()),
@@ -107,7 +109,11 @@ def _refuse_unscorable(task: Task, split: str) -> None:
 
 
 def _images(manifest: Manifest, paths: list[str]) -> Images:
-    return Images(tuple(paths), manifest.opener, _content_digest(paths) if manifest.on_disk else digest(paths))
+    return Images(
+        tuple(paths),
+        manifest.opener,
+        _content_digest(paths) if manifest.on_disk else digest([paths, manifest.renderer]),
+    )
 
 
 def _content_digest(paths: list[str]) -> str:

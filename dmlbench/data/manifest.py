@@ -20,14 +20,19 @@ class Manifest:
     """`table` has one row per image, in class order: path, label, and split (train, test, query or gallery).
 
     `altered_list` says how the list differs from the original's. `looks_original` judges images by their rows
-    and sizes, as no checksums of the single images are published.
+    and sizes, as no checksums of the single images are published. `renderer` is set for images that are drawn,
+    and not read from files: it is a digest of what draws them.
     """
 
     table: pd.DataFrame
     altered_list: str = ""
     looks_original: Callable[[pd.DataFrame], bool] | None = None
     opener: Opener = open_colour
-    on_disk: bool = True
+    renderer: str = ""
+
+    @property
+    def on_disk(self) -> bool:
+        return not self.renderer
 
     def alterations(self) -> str:
         """How this copy differs from the original, or nothing. Only training images are opened."""

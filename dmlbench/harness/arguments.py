@@ -26,3 +26,7 @@ def complete_spec(spec: LossSpec, num_classes: int, dim: int) -> LossSpec:
     bound = signature.bind(**spec.arguments | supplied)
     bound.apply_defaults()
     return replace(spec, arguments=dict(bound.arguments))
+
+
+def owns_proxies(completed: LossSpec) -> bool:
+    return "num_classes" in completed.arguments

@@ -55,11 +55,12 @@ def estimate(plan: Plan, crew: Crew, jobs: int) -> pd.DataFrame:
 
 def _time_image(job: Job, device: str, report: Report) -> float:
     """Seconds to put one image into the job's cache."""
+    make_repeatable(device)
     images = job.task.parts[0]
     rows = range(min(8, len(images)))
     if job.on_features:
         return _seconds(partial(job.caches[0].compute, rows, device), device) / len(rows)
-    side = job.settings.image_size
+    side = job.settings.resized_side
     return _seconds(lambda: [resize_shorter_side(images[row], side) for row in rows], "cpu") / len(rows)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ from rich.console import Console
 from dmlbench.analysis.plots import write_plots
 from dmlbench.analysis.summary import summarise
 from dmlbench.config.suite import load_suite
+from dmlbench.edits import refuse_edited_source
 from dmlbench.errors import InputError
+from dmlbench.files import user_path
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.errands import fill_shard, perform_run, record_failure
 from dmlbench.harness.estimate import estimate
+from dmlbench.harness.identity import worker_modules
 from dmlbench.harness.plan import Plan, Run, make_plan
 from dmlbench.harness.progress import Stage
 from dmlbench.source import sources
@@ -25,6 +29,7 @@ from dmlbench.store.table import to_table, write_results
 from dmlbench.training.hardware import find_devices
 
 _SECONDS_BETWEEN_TABLES = 30
+_MOST_PANELS = 12
 
 
 def run(
@@ -50,14 +55,17 @@ def run(
     With `dry_run` nothing is trained or written to `out`. The rows then have `dataset`, `protocol`, `loss`,
     `seed`, `reused` and estimated `seconds`, and `attrs` has `images_to_cache`, `jobs` and `total_seconds`.
     """
-    if jobs is not None and jobs < 1:
-        raise InputError(f"jobs must be 1 or more, not {jobs}.")
+    if not (jobs is None or (isinstance(jobs, int) and jobs >= 1)):
+        raise InputError(f"jobs must be a whole number, 1 or more, not {jobs!r}.")
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"settings must be a dictionary, such as {{'steps': 100}}, not {settings!r}.")
     chosen = load_suite(suite).with_lists(datasets=datasets, losses=losses, seeds=seeds)
     overrides = dict(settings or {}) | ({"split": split} if split else {})
     plan = make_plan(chosen, overrides, OutputFolder(output_path(suite, out)), find_devices(device))
     console = Console(stderr=True, quiet=not progress)
     jobs = jobs or _default_jobs(plan)
-    code = sources({module for run in plan.to_do for module in run.record.modules})
+    code = sources({module for run in plan.to_do for module in worker_modules(run.job)})
+    refuse_edited_source()
     with Crew(plan.devices, jobs, code) as crew:
         if dry_run:
             return estimate(plan, crew, jobs)
@@ -66,24 +74,19 @@ def run(
             f"{len(plan.runs)} runs: {len(plan.to_do)} to do, {len(plan.runs) - len(plan.to_do)} reused",
             highlight=False,
         )
-        _fill_caches(plan, crew, console)
+        _fill_caches(plan, crew, code, console)
         try:
             _train(plan, crew, console)
         finally:
             table = _collect(plan)
-    asked = table[table["run"].isin([run.record.name for run in plan.runs])].reset_index(drop=True)
-    if summaries := list(summarise(comparable_rows(table, asked))):
-        write_plots(plan.out.path, summaries)
-    return asked
+    with plan.out.lock:
+        if summaries := list(summarise(table)):
+            write_plots(plan.out.path, summaries[-_MOST_PANELS:])
+    return table[table["run"].isin([run.record.name for run in plan.runs])].reset_index(drop=True)
 
 
 def output_path(suite: str | Path, out: str | Path | None) -> Path:
-    return Path("runs", Path(suite).stem) if out is None else Path(out).expanduser()
-
-
-def comparable_rows(table: pd.DataFrame, asked: pd.DataFrame) -> pd.DataFrame:
-    """The rows that were asked for, with the folder's earlier rows of the same protocols."""
-    return table[table["protocol"].isin(asked["protocol"])]
+    return Path("runs", Path(suite).stem) if out is None else user_path(out)
 
 
 def _default_jobs(plan: Plan) -> int:
@@ -92,23 +95,24 @@ def _default_jobs(plan: Plan) -> int:
     return max(1, loky.cpu_count() // max(run.job.settings.threads for run in plan.runs))
 
 
-def _fill_caches(plan: Plan, crew: Crew, console: Console) -> None:
-    # Always on one thread: the cache is shared by runs with any number of them.
-    errands = [
-        Errand(
-            fill_shard,
-            (cache, shard),
-            weight=len(cache.rows(shard)) * (20 if cache.kind == "features" else 1),
-        )
-        for cache, shard in plan.missing_shards()
-    ]
-    with Stage("Filling the cache", console) as stage:
-        for errand, future in crew.carry_out(errands, stage.advance_to):
-            try:
-                future.result()
-            except (OSError, RuntimeError) as fault:
-                folder = errand.arguments[0].folder
-                raise InputError(f"Cannot fill the cache {folder}: {fault}. DMLBENCH_CACHE moves it.") from None
+def _fill_caches(plan: Plan, crew: Crew, code: dict[str, str], console: Console) -> None:
+    missing = plan.missing_shards()
+    # Resizing needs no GPU, and one worker per GPU would leave most cores idle.
+    with nullcontext(crew) if plan.devices == ["cpu"] else Crew(["cpu"], loky.cpu_count(), code) as cpu_crew:
+        for kind, workers in (("images", cpu_crew), ("features", crew)):
+            # Always on one thread: the cache is shared by runs with any number of them.
+            errands = [
+                Errand(fill_shard, (cache, shard), weight=len(cache.rows(shard)))
+                for cache, shard in missing
+                if cache.kind == kind
+            ]
+            with Stage(f"Caching {kind}", console) as stage:
+                for errand, future in workers.carry_out(errands, stage.advance_to):
+                    try:
+                        future.result()
+                    except (OSError, RuntimeError) as fault:
+                        advice = " Set DMLBENCH_CACHE to another folder." if isinstance(fault, OSError) else ""
+                        raise InputError(f"Cannot fill {errand.arguments[0].folder}: {fault}{advice}") from None
 
 
 def _train(plan: Plan, crew: Crew, console: Console) -> None:
@@ -138,7 +142,9 @@ def _headline(record: Record) -> str:
 
 
 def _collect(plan: Plan) -> pd.DataFrame:
-    with plan.out.lock():
+    with plan.out.lock:
+        # Again, as another command on this folder may have asked for other settings since.
+        plan.out.request(run.record for run in plan.runs)
         latest = plan.out.latest()
         if not latest:
             return pd.DataFrame()

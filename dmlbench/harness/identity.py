@@ -10,6 +10,7 @@ from typing import Any
 from dmlbench import losses
 from dmlbench.config.settings import Method, Protocol
 from dmlbench.config.spec import BASELINE
+from dmlbench.harness.arguments import owns_proxies
 from dmlbench.source import source_digest
 from dmlbench.store.record import Record
 from dmlbench.training.hardware import device_name
@@ -37,11 +38,7 @@ class Identifier:
 
     def describe(self, job: Job) -> Record:
         task, settings = job.task, job.settings
-        modules = ["dmlbench.training.run", type(job.caches[0]).__module__, task.parts[0].opener.__module__]
-        method: dict[str, Any] = {"loss": job.loss.name}
-        if job.loss.name != BASELINE:
-            modules.append(losses.REGISTRY[job.loss.name].load().__module__)
-            method |= {"arguments": job.loss.arguments} | settings.group(Method)
+        modules = [*worker_modules(job), "dmlbench.data.load", f"dmlbench.data.{task.dataset}"]
         data = {"dataset": task.dataset, "data": task.fingerprint, "altered": task.altered, "k": list(task.k)}
         resolved = {"backbone": job.backbone.name, "weights": job.backbone.weights}
         environment = {
@@ -51,22 +48,45 @@ class Identifier:
             "precision": settings.precision,
             "kernel_switches": {name: os.environ[name] for name in _KERNEL_SWITCHES if name in os.environ},
             "libraries": self._libraries,
+            "caches": [shards.folder.name for shards in job.caches],
             "code": self._code(*modules),
         }
         protocol = data | settings.group(Protocol) | resolved
-        return Record(job.loss.label, job.seed, protocol, method, environment, task.folder, modules)
+        return Record(job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules)
 
     def stale(self, latest: Sequence[Record], planned: Sequence[Record]) -> list[bool]:
         """Mark a row whose code, libraries or data have changed, or whose loss has since run with other settings."""
         methods = {(record.protocol_id, record.loss): record.method for record in [*latest, *planned]}
         data = {_origin(record): record.protocol["data"] for record in [*latest, *planned]}
+        asked = {record.name for record in planned}
         return [
-            record.environment["code"] != self._code(*record.modules)
-            or record.environment["libraries"] != self._libraries
-            or record.protocol["data"] != data[_origin(record)]
-            or record.method != methods[record.protocol_id, record.loss]
+            record.name not in asked
+            and (
+                record.environment["code"] != self._code(*record.modules)
+                or record.environment["libraries"] != self._libraries
+                or record.protocol["data"] != data[_origin(record)]
+                or record.method != methods[record.protocol_id, record.loss]
+            )
             for record in latest
         ]
+
+
+def worker_modules(job: Job) -> list[str]:
+    """With all that they import, the code that a worker runs for this job."""
+    loss = [] if job.loss.name == BASELINE else [losses.REGISTRY[job.loss.name].module]
+    return ["dmlbench.training.run", type(job.caches[0]).__module__, job.task.parts[0].opener.__module__, *loss]
+
+
+def _method(job: Job) -> dict[str, Any]:
+    """A rate that nothing learns at is left out, so that changing it outdates nothing."""
+    if job.loss.name == BASELINE:
+        return {"loss": BASELINE}
+    rates = job.settings.group(Method)
+    if job.on_features:
+        rates["backbone_lr"] = None
+    if not owns_proxies(job.loss):
+        rates["proxy_lr"] = None
+    return {"loss": job.loss.name, "arguments": job.loss.arguments} | rates
 
 
 def _origin(record: Record) -> tuple[str, str, str]:

@@ -20,7 +20,7 @@ from dmlbench.data.sampler import BalancedSampler
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
-from dmlbench.harness.arguments import complete_spec
+from dmlbench.harness.arguments import complete_spec, owns_proxies
 from dmlbench.harness.identity import Identifier
 from dmlbench.models.backbone import Backbone, BackboneSpec
 from dmlbench.models.weights import resolve_backbone
@@ -80,7 +80,7 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         (name, folder, spec, suite.settings_of(name, spec, overrides)) for name, folder in datasets for spec in specs
     ]
     for _, _, spec, settings in cells:
-        needs_pairs = spec.name != BASELINE and "num_classes" not in complete_spec(spec, 2, settings.dim).arguments
+        needs_pairs = spec.name != BASELINE and not owns_proxies(complete_spec(spec, 2, settings.dim))
         if needs_pairs and settings.per_class < 2:
             raise InputError(f"{spec.label} learns from pairs of one class. Set per_class to 2 or more.")
     task_of, backbone_of, caches_of = cache(load_task), cache(resolve_backbone), cache(_caches)
@@ -95,8 +95,9 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         # Every protocol gets its own baseline; repeats are dropped by their identity.
         for loss in (LossSpec(BASELINE, BASELINE, {}), complete_spec(spec, task.train_classes, settings.dim)):
             on_features = backbone.file is not None and (settings.train == "head" or loss.name == BASELINE)
-            side = round(settings.image_size / settings.centre_crop)
-            caches = caches_of(task, backbone if on_features else None, side, settings.precision, device)
+            caches = caches_of(
+                task, backbone if on_features else None, settings.resized_side, settings.precision, device
+            )
             jobs += [Job(task, loss, seed, settings, backbone, caches) for seed in suite.seeds]
     return jobs
 

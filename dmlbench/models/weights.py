@@ -1,11 +1,9 @@
 """From a backbone's name to the exact weights that it stands for."""
 
-from pathlib import Path
-
 from safetensors import SafetensorError, safe_open
 
 from dmlbench.errors import InputError
-from dmlbench.files import file_digest
+from dmlbench.files import file_digest, user_path
 from dmlbench.models.backbone import CONVNET, BackboneSpec
 
 
@@ -54,7 +52,7 @@ def _download(name: str, repository: str | None, filename: str) -> str:
 
 
 def _local(name: str, weights: str) -> str:
-    file = Path(weights).expanduser().absolute()
+    file = user_path(weights).absolute()
     try:
         stored = safe_open(file, "numpy").keys()
     except (OSError, SafetensorError) as fault:

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 
 from dmlbench.errors import InputError
 from dmlbench.files import write_json
@@ -21,18 +22,16 @@ class OutputFolder:
         self.path = path
         self._runs = path / "records"
         self._order = self._runs / "order.json"
+        self.lock = FileLock(self._runs / ".lock")
 
     def run_folder(self, record: Record) -> Path:
         return self._runs / record.name
-
-    def lock(self) -> BaseFileLock:
-        return FileLock(self._runs / ".lock")
 
     def check_usable(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a folder.")
         for name in (RESULTS, RECALL_PLOT, NMI_PLOT):
-            if (self.path / name).exists() and not self._order.exists():
+            if (self.path / name).exists() and not self._runs.is_dir():
                 raise InputError(
                     f"{self.path / name} would be overwritten, and the runs behind it are not in that folder."
                     " Move it away, or choose another --out."
@@ -40,27 +39,29 @@ class OutputFolder:
 
     def request(self, records: Iterable[Record]) -> None:
         """Make these the latest runs, even where they are reused from an earlier command."""
-        names = dict.fromkeys(record.name for record in records)
+        asked = {record.name: record.data_folder for record in records}
         try:
             self._runs.mkdir(parents=True, exist_ok=True)
-            with self.lock():
-                write_json(self._order, [*(name for name in self._requested() if name not in names), *names])
+            with self.lock:
+                earlier = {name: folder for name, folder in self._requested().items() if name not in asked}
+                write_json(self._order, earlier | asked)
         except OSError as fault:
             raise InputError(f"Cannot write to {self.path}: {fault.strerror}. Choose another --out.") from None
 
     def latest(self) -> list[Record]:
         """The latest run of each protocol, dataset, loss and seed, from the earliest request to the last."""
-        rank = {name: place for place, name in enumerate(self._requested())}
+        requested = self._requested()
+        rank = {name: place for place, name in enumerate(requested)}
         records = [record for folder in self._runs.iterdir() if (record := read_record(folder))]
         latest: dict[tuple[str, str, int], Record] = {}
         for record in sorted(records, key=lambda record: (rank.get(record.name, -1), record.finished)):
             key = record.protocol_id, record.loss, record.seed
             latest.pop(key, None)
-            latest[key] = record
+            latest[key] = replace(record, data_folder=requested.get(record.name, record.data_folder))
         return list(latest.values())
 
-    def _requested(self) -> list[str]:
-        # Without this file, the times of finishing decide.
+    def _requested(self) -> dict[str, str]:
+        """Each run's name, with where its data lay when it was last asked for. If lost, finishing times decide."""
         with suppress(FileNotFoundError, ValueError):
             return json.loads(self._order.read_bytes())
-        return []
+        return {}

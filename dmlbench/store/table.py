@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from dmlbench.errors import InputError
-from dmlbench.files import atomic
+from dmlbench.files import atomic, user_path
 from dmlbench.store.folder import RESULTS
 from dmlbench.store.record import Record
 
@@ -28,6 +29,10 @@ _TEXT_COLUMNS = (
 
 def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:
     table = pd.DataFrame([_row(record, is_stale) for record, is_stale in zip(records, stale, strict=True)])
+    return _ordered(table)
+
+
+def _ordered(table: pd.DataFrame) -> pd.DataFrame:
     leading = ["dataset", "loss", "seed", "status", *recall_columns(table), "nmi", "map@r", "r_precision"]
     return table[leading + [column for column in table if column not in leading]]
 
@@ -41,13 +46,20 @@ def k_of(column: str) -> int:
 
 
 def write_results(folder: Path, table: pd.DataFrame) -> None:
+    """An earlier row whose run folder has been deleted is kept, as stale, until that run is done again."""
+    with suppress(InputError):
+        earlier, key = load_results(folder), ["protocol", "loss", "seed"]
+        orphans = earlier[~earlier.set_index(key).index.isin(table.set_index(key).index)]
+        if len(orphans):
+            table = _ordered(pd.concat([orphans.assign(stale=True), table], ignore_index=True))
     with atomic(folder / RESULTS) as temporary:
         table.to_csv(temporary, index=False)
 
 
 def load_results(folder: str | Path) -> pd.DataFrame:
-    """Read the results.csv of an output folder. Scores are fractions, and NaN where a run has none."""
-    file = Path(folder).expanduser() / RESULTS
+    """Read results.csv, given it or its folder. Scores are fractions, and NaN where a run has none."""
+    given = user_path(folder)
+    file = given if given.is_file() else given / RESULTS
     try:
         table = pd.read_csv(
             file,
@@ -56,7 +68,7 @@ def load_results(folder: str | Path) -> pd.DataFrame:
             na_values=[""],
         )
     except (OSError, ValueError) as fault:
-        raise InputError(f"Cannot read {file}: {fault}. `dmlbench run --out {folder}` writes it.") from None
+        raise InputError(f"Cannot read {file}: {fault}. `dmlbench run` writes it in its --out folder.") from None
     if absent := [name for name in ("dataset", "loss", "seed", "status", "protocol") if name not in table]:
         raise InputError(f"{file} has no column {absent[0]!r}. It must be comma-separated, with the header first.")
     return table.fillna({"altered": "", "error": ""})

@@ -7,11 +7,16 @@ import torch
 from dmlbench.errors import InputError
 
 
-def find_devices(wanted: str) -> list[str]:
-    """The devices behind "auto", "cpu", "cuda" (every visible GPU) or "cuda:N"."""
-    wanted = wanted.strip().lower()
-    gpus = [] if wanted == "cpu" else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    choices = {"auto": gpus or ["cpu"], "cpu": ["cpu"], "cuda": gpus} | {gpu: [gpu] for gpu in gpus}
+def find_devices(wanted: object) -> list[str]:
+    """The devices behind "auto", "cpu", "cuda" or "cuda:N".
+
+    "cuda" is every visible GPU of the first one's model, as another model would give a run other bits.
+    """
+    wanted = str(wanted).strip().lower()
+    usable = wanted != "cpu" and torch.cuda.is_available()
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if usable else 0)]
+    alike = [gpu for gpu in gpus if device_name(gpu) == device_name(gpus[0])]
+    choices = {"auto": alike or ["cpu"], "cpu": ["cpu"], "cuda": alike} | {gpu: [gpu] for gpu in gpus}
     if not choices.get(wanted):
         available = ", ".join(name for name, devices in choices.items() if devices)
         raise InputError(f"This machine has no device {wanted!r}. Choose from: {available}.")

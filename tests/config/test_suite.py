@@ -91,6 +91,7 @@ def test_a_faulty_file_is_refused_with_its_cause(written, text, message):
         ({"steps": True}, "expected a number"),
         ({"lr": "nan"}, "finite"),
         ({"lr": -1}, "lr = -1"),
+        ({"dim": 10**12}, "16384"),
         ({"batch_size": 30}, "multiple of per_class"),
         ({"batch_size": 4}, "two classes"),
         ({"steps": 1, "epochs": 1}, "either steps or epochs"),
@@ -100,3 +101,14 @@ def test_a_faulty_file_is_refused_with_its_cause(written, text, message):
 def test_a_faulty_setting_is_refused_with_its_cause(values, message):
     with pytest.raises(InputError, match=message):
         Settings.layered(values)
+
+
+def test_a_files_own_settings_beat_the_tables_that_it_inherits(written):
+    suite = written('extends = "thesis"\nsettings.steps = 2')
+    settings = suite.settings_of("cars196", suite.spec_of("triplet"), {})
+    assert (settings.steps, settings.epochs, settings.lr_drop_epochs) == (2, None, (45,))
+
+
+def test_a_rate_can_be_unset_and_weights_can_be_a_path(tmp_path):
+    settings = Settings.layered({"backbone_lr": 1}, {"backbone_lr": "None", "weights": tmp_path})
+    assert (settings.backbone_lr, settings.weights) == (None, str(tmp_path))

@@ -80,3 +80,11 @@ def test_two_copies_in_one_folder_are_ambiguous(own_birds):
     shutil.copytree(own_birds, own_birds.with_name("other"))
     with pytest.raises(InputError, match="Both"):
         load_task("cub200", own_birds.parent, "test")
+
+
+def test_a_renumbered_list_is_refused_before_test_species_can_train(own_birds):
+    listing = own_birds / "images.txt"
+    files = [line.split()[1] for line in listing.read_text().splitlines()[1:]]
+    listing.write_text("".join(f"{row} {file}\n" for row, file in enumerate(files, start=1)))
+    with pytest.raises(InputError, match="17 images have another class than their folder, 1 of them across"):
+        load_task("cub200", own_birds, "test")

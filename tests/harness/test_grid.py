@@ -1,11 +1,15 @@
 """Whole grids, through the Python interface and real worker processes."""
 
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import dmlbench
+from dmlbench.harness import grid
 from tests.made_up import write_inshop
 
 SCORES = ["recall@1", "recall@8", "nmi", "map@r", "r_precision", "train_map@r"]
@@ -94,3 +98,46 @@ def test_fine_tuning_real_weights_on_real_birds_beats_the_baseline(real_data, tm
     ).set_index("loss")
     assert rows["map@r"]["contrastive"] > 1.1 * rows["map@r"]["none"]
     assert rows["backbone"]["none"] == "resnet18.tv_in1k"
+
+
+def test_a_command_keeps_its_rows_when_another_asks_for_other_rates_meanwhile(first, out, monkeypatch):
+    train = grid._train
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(grid, "_train", train)
+        dmlbench.run(**SMALL | {"losses": ["triplet"], "seeds": [0], "settings": {"steps": 20, "lr": 0.5}}, out=out)
+        train(*arguments)
+
+    monkeypatch.setattr(grid, "_train", overtaken)
+    pd.testing.assert_frame_equal(dmlbench.run(**SMALL, out=out), first[1], check_exact=True)
+
+
+def test_rows_outlive_their_deleted_run_folders_as_stale(first, out):
+    for folder in out.glob("records/*seed1*"):
+        shutil.rmtree(folder)
+    dmlbench.run(**SMALL | {"seeds": [0]}, out=out)
+    table = dmlbench.load_results(out / "results.csv")
+    assert set(table["map@r"]) == set(first[1]["map@r"])
+    assert list(table["stale"]) == list(table["seed"] == 1)
+
+
+def test_a_loss_edited_in_a_live_process_is_refused(tmp_path):
+    shutil.copytree(Path(dmlbench.__file__).parent, tmp_path / "dmlbench")
+    script = """
+import dmlbench, pathlib
+dmlbench.losses.create("triplet")
+file = pathlib.Path("dmlbench/losses/triplet.py")
+file.write_text(file.read_text().replace("float = 0.1", "float = 0.8"))
+dmlbench.run(losses=["triplet"])
+"""
+    ended = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert "triplet.py changed after dmlbench was imported" in ended.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    "options", [{"jobs": "2"}, {"settings": ["steps=5"]}, {"device": None}, {"datasets": "cub200=~nobody-here/x"}]
+)
+def test_arguments_of_the_wrong_kind_are_input_errors(options, tmp_path):
+    with pytest.raises(dmlbench.InputError):
+        dmlbench.run(**options, out=tmp_path)

@@ -6,6 +6,7 @@ import torch
 from dmlbench import source
 from dmlbench.errors import InputError
 from dmlbench.harness import identity
+from dmlbench.store.record import write_record
 from tests.made_up import plan
 
 
@@ -25,6 +26,7 @@ def described(out, **options):
         ({"losses": ["contrastive(neg_margin=0.5)"]}, False, True),
         ({"threads": 2}, False, True),
         ({"precision": "bfloat16"}, False, True),
+        ({"proxy_lr": 0.5}, False, False),
         ({"checkpoint_seconds": 1, "loader_threads": 2}, False, False),
     ],
 )
@@ -41,6 +43,9 @@ def test_what_changes_protocol_and_identity(tmp_path, change, new_protocol, new_
         ("data/sampler.py", {"none", "triplet", "histogram"}),
         ("data/fonts.py", {"none", "triplet", "histogram"}),
         ("metrics/scores.py", {"none", "triplet", "histogram"}),
+        ("data/glyphs.py", {"none", "triplet", "histogram"}),
+        ("data/load.py", {"none", "triplet", "histogram"}),
+        ("losses/registry.py", set()),
         ("analysis/plots.py", set()),
         ("data/cars196.py", set()),
     ],
@@ -105,3 +110,32 @@ def test_a_table_for_a_misspelt_name_is_refused(tmp_path, table):
     (tmp_path / "suite.toml").write_text(f'extends = "quick"\n{table}')
     with pytest.raises(InputError, match="Did you mean"):
         plan(tmp_path, tmp_path / "suite.toml")
+
+
+def test_another_renderer_is_another_cache_and_identity_but_the_same_protocol(tmp_path, monkeypatch):
+    before = plan(tmp_path).runs[-1]
+    monkeypatch.setattr("dmlbench.data.fonts.file_digest", lambda file: "another font")
+    after = plan(tmp_path).runs[-1]
+    assert after.job.caches[0].folder != before.job.caches[0].folder
+    assert after.folder != before.folder
+    assert after.record.protocol_id == before.record.protocol_id
+
+
+def test_a_proxy_loss_records_its_proxies_rate(tmp_path):
+    assert described(tmp_path, losses=["proxy_histogram"], proxy_lr=0.5).method["proxy_lr"] == 0.5
+
+
+def test_a_reused_run_follows_the_copy_that_was_last_asked_for(tmp_path, birds):
+    folder = shutil.copytree(birds, tmp_path / "birds")
+
+    def ask(copy):
+        asked = plan(tmp_path / "out", datasets=[f"cub200={copy}"], batch_size=16)
+        asked.out.request(run.record for run in asked.runs)
+        for run in asked.to_do:
+            write_record(run.folder, run.record)
+        return asked.identifier.stale(asked.out.latest(), [])
+
+    assert ask(folder) == [False] * 2
+    shutil.copyfile(folder / "images/001.Bird/0.jpg", folder / "images/001.Bird/1.jpg")
+    assert ask(folder) == [True, True, False, False]
+    assert ask(birds) == [False] * 4

@@ -9,7 +9,6 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 from safetensors.torch import load_file
 
 import dmlbench
-from dmlbench.training import hardware
 from dmlbench.training.inputs import Inputs, prefetched
 from dmlbench.training.learner import Learner
 from dmlbench.training.run import CHECKPOINT, embed, run_job
@@ -166,12 +165,3 @@ def test_cached_features_equal_those_of_the_fine_tuning_path(fine_tuning):
     untrained = replace(on_images, loss=on_features.loss)
     direct = embed(Learner(untrained, "cpu"), Inputs(untrained), np.arange(108))
     np.testing.assert_allclose(Inputs(on_features).features, direct, rtol=1e-3, atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    ("flags", "expected"), [({"avx512_f": True}, "float32"), ({"avx512_bf16": True}, "bfloat16"), ({}, "float32")]
-)
-def test_bfloat16_is_chosen_only_where_the_cpu_has_it(monkeypatch, flags, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
-    assert hardware.choose_precision("auto", "cpu") == expected
-    assert hardware.choose_precision("float32", "cpu") == "float32"

@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, Field
 from rich.console import Console
 
 from dmlbench.analysis.timing_plot import write_timing_plot
-from dmlbench.config.settings import Amount, Count, Strict, split_commas
+from dmlbench.config.settings import LARGEST_SIDE, Amount, Side, Strict, Threads, split_commas
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.suite import Names
 from dmlbench.errors import InputError
+from dmlbench.files import user_path
 from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.progress import Stage
@@ -24,21 +25,18 @@ from dmlbench.losses import REGISTRY
 from dmlbench.store.timings import add_timings, check_timings_usable
 from dmlbench.training.hardware import find_devices
 
-_LARGEST_SIDE = 16_384
-_MOST_ENTRIES = _LARGEST_SIDE**2
+_MOST_ENTRIES = LARGEST_SIDE**2
 
-Sides = Annotated[
-    tuple[Annotated[int, Field(ge=2, le=_LARGEST_SIDE)], ...], Field(min_length=1), BeforeValidator(split_commas)
-]
+Sides = Annotated[tuple[Annotated[Side, Field(ge=2)], ...], Field(min_length=1), BeforeValidator(split_commas)]
 
 
 class _Options(Strict):
     losses: Names
     batch: Sides
     dim: Sides
-    per_class: Annotated[int, Field(ge=1, le=_LARGEST_SIDE)] | Literal["ragged"]
+    per_class: Side | Literal["ragged"]
     classes: Annotated[int, Field(ge=2)]
-    threads: Annotated[Count, Field(le=1024)]
+    threads: Threads
     seconds: Amount
 
 
@@ -67,7 +65,7 @@ def time_losses(
     )
     if options.classes * max(*options.batch, *options.dim) > _MOST_ENTRIES:
         raise InputError(f"classes times batch or dim is limited to {_MOST_ENTRIES:,}. Use fewer classes.")
-    folder, devices = Path(out).expanduser(), find_devices(device)
+    folder, devices = user_path(out), find_devices(device)
     errands = _errands(options, peers)
     check_timings_usable(folder)
     rows = []
