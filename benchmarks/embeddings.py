@@ -21,7 +21,7 @@ class Size(NamedTuple):
     noise: float
 
 
-# The noise puts Recall@1 between 0.6 and 0.85, where trained models are.
+# The noise puts Recall@1 between 0.8 and 0.9, where trained models are.
 SIZES = {
     "cub": Size(5924, 0, 100, (1, 2, 4, 8), 1.25),
     "cars": Size(8131, 0, 98, (1, 2, 4, 8), 1.2),

@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import torch
 from pytorch_metric_learning import losses
+from pytorch_metric_learning.distances import CosineSimilarity
 from pytorch_metric_learning.samplers import MPerClassSampler
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 from torch import nn
@@ -52,13 +53,20 @@ class ProxyHistogram(nn.Module):
         return (self.histogram(s[~own]) * self.histogram(s[own]).cumsum(0)).sum()
 
 
+class CosineBelowOne(CosineSimilarity):
+    """PML's HistogramLoss raises at a similarity of 1, which a glyph that two fonts share has."""
+
+    def compute_mat(self, query_emb, ref_emb):
+        return super().compute_mat(query_emb, ref_emb).clamp(max=1 - 1e-6)
+
+
 def make_loss(name, classes, dim):
     return {
         "contrastive": losses.ContrastiveLoss,
         "ot_contrastive": EmdContrastive,
         "triplet": lambda: losses.TripletMarginLoss(0.1),
         "structured": Structured,
-        "histogram": lambda: losses.HistogramLoss(100),
+        "histogram": lambda: losses.HistogramLoss(100, distance=CosineBelowOne()),
         "proxy_histogram": lambda: ProxyHistogram(classes, dim),
     }[name]()
 

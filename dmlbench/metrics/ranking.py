@@ -5,13 +5,15 @@ and only entries that beat a match which can still affect a score are looked at.
 float32 are computed again in float64.
 """
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Callable, Iterator
+from itertools import combinations, pairwise
+from threading import Lock
 
 import numpy as np
 
 from dmlbench.metrics.inputs import Floats, Integers
 from dmlbench.metrics.similarity import Similarity
+from dmlbench.metrics.threads import parallel_map
 
 TILE = 768
 # Limits on (query, match) pairs, which bound memory: in one tally, and in all that are open together.
@@ -35,6 +37,8 @@ class Tally:
         # Entry j counts the non-matches between match j - 1 and match j.
         self.between = np.zeros(matches.shape, np.intp)
         self.starts = np.arange(len(matches)) * matches.shape[1]
+        # Reading needs no lock: counts only grow, so an early look merely skips less.
+        self._adding = Lock()
 
     def ranks(self) -> Integers:
         """Ranks from 1. Exact up to R, and for the best match up to `depth`; past that, only known to be so."""
@@ -56,7 +60,8 @@ class Tally:
             other = down[close] if flipped else hits[close] % tile.shape[1]
             precise = self.similarity.pairs(self.queries, others, query[close], other)
             slots[close] = self._first_beaten(self.bars, query[close], precise)
-        np.add.at(self.between.ravel(), slots, 1)
+        with self._adding:
+            np.add.at(self.between.ravel(), slots, 1)
 
     def _floor(self) -> Floats:
         """Per query, the least similarity that can still change a score."""
@@ -95,27 +100,36 @@ class Search:
         self.starts = self.first + np.searchsorted(gallery, classes[:queries], "left")
         self.sizes = self.first + np.searchsorted(gallery, classes[:queries], "right") - self.starts
 
-    def tallies(self) -> Iterator[Tally]:
-        """Finished tallies, in the order of the queries."""
+    def finish(self, read: Callable[[Tally], None]) -> None:
+        """Hand each finished tally to `read`, from any thread and in any order."""
         runs = list(self._runs())
         pairs = sum((run.stop - run.start) * self.sizes[run].max() for run in runs)
-        if self.first == 0 and pairs <= OPEN_PAIRS:
-            # A set against itself: each tile serves its rows and its columns.
-            tallies = [self._open(run) for run in runs]
-            for index, tally in enumerate(tallies):
-                tally.count(self._tile(tally.queries, tally.queries), tally.queries)
-                for earlier in tallies[:index]:
-                    tile = self._tile(tally.queries, earlier.queries)
-                    tally.count(tile, earlier.queries)
-                    earlier.count(tile, tally.queries, flipped=True)
-            yield from tallies
-            return
-        for run in runs:
-            tally = self._open(run)
-            for start in range(self.first, len(self.classes), TILE):
-                others = slice(start, min(start + TILE, len(self.classes)))
-                tally.count(self._tile(run, others), others)
-            yield tally
+        with parallel_map(len(runs)) as each:
+            if self.first == 0 and pairs <= OPEN_PAIRS:
+                tallies = list(each(self._against_itself, runs))
+                list(each(self._against_each_other, combinations(tallies, 2)))
+                list(each(read, tallies))
+            else:
+                list(each(lambda run: read(self._against_gallery(run)), runs))
+
+    def _against_itself(self, run: slice) -> Tally:
+        tally = self._open(run)
+        tally.count(self._tile(run, run), run)
+        return tally
+
+    def _against_each_other(self, pair: tuple[Tally, Tally]) -> None:
+        """Within one set, a tile serves its rows and its columns."""
+        across, down = pair
+        tile = self._tile(down.queries, across.queries)
+        down.count(tile, across.queries)
+        across.count(tile, down.queries, flipped=True)
+
+    def _against_gallery(self, run: slice) -> Tally:
+        tally = self._open(run)
+        for start in range(self.first, len(self.classes), TILE):
+            others = slice(start, min(start + TILE, len(self.classes)))
+            tally.count(self._tile(run, others), others)
+        return tally
 
     def _runs(self) -> Iterator[slice]:
         start = 0

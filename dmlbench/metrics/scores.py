@@ -11,7 +11,7 @@ from dmlbench.errors import InputError, unknown
 from dmlbench.metrics.clustering import kmeans, normalised_mutual_information
 from dmlbench.metrics.geometry import centred, normalised, row_keys
 from dmlbench.metrics.inputs import Floats, Integers, number_classes, read_cutoffs, read_labels, read_rows
-from dmlbench.metrics.ranking import Search
+from dmlbench.metrics.ranking import Search, Tally
 from dmlbench.metrics.similarity import Similarity
 
 DISTANCES = {"cosine": normalised, "euclidean": centred}
@@ -103,7 +103,8 @@ def _retrieve(similarity: Similarity, classes: Integers, queries: int, cutoffs: 
     """Each query's retrieval scores; meaningless for a query without a match."""
     best, average_precision, r_precision = np.empty((3, queries))
     depth = min(max(cutoffs, default=1), len(classes))
-    for tally in Search(similarity, classes, queries, depth).tallies():
+
+    def read(tally: Tally) -> None:
         ranks, matches = tally.ranks(), np.maximum(tally.counts, 1)
         retrieved = ranks <= matches[:, None]
         precision = np.arange(1, ranks.shape[1] + 1) / ranks
@@ -111,5 +112,7 @@ def _retrieve(similarity: Similarity, classes: Integers, queries: int, cutoffs: 
         # Summed left to right, so that the padding after a row cannot change its rounding.
         average_precision[tally.queries] = (precision * retrieved).cumsum(axis=1)[:, -1] / matches
         r_precision[tally.queries] = retrieved.sum(axis=1) / matches
+
+    Search(similarity, classes, queries, depth).finish(read)
     recalls = {f"recall@{cutoff}": (best <= min(cutoff, depth)).astype(np.float64) for cutoff in cutoffs}
     return {**recalls, "map@r": average_precision, "r_precision": r_precision}

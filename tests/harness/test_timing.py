@@ -50,7 +50,7 @@ def test_contenders_take_turns_and_get_their_time_per_call(monkeypatch):
         monkeypatch.setattr(clock.time, name, lambda: now[0])
     rounds = clock.race([costing("a", 0.003), costing("b", 0.25)], 2, "cpu")
     np.testing.assert_allclose(rounds, [[0.003, 0.25]] * 8)
-    assert "".join(calls).endswith("aab" * 8)
+    assert "".join(calls).endswith("aaab" * 8)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="measured on Linux only")

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from dmlbench.metrics import evaluate, evaluate_with_classes, products, ranking
 from tests.metrics.oracles import clustered, exact_matrix, float_matrix, sorted_scores
@@ -191,3 +192,16 @@ def test_memory_stays_far_below_the_similarity_matrix(classes, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 3000 * 3000 * 4 / 5
+
+
+@pytest.mark.parametrize("with_gallery", [False, True])
+def test_threads_change_no_score_and_their_limits_are_put_back(with_gallery, monkeypatch):
+    monkeypatch.setattr(ranking, "TILE", 64)
+    points, labels = clustered(1200, 12, 40, noise=3.0)
+    arguments = (points[:700], labels[:700], points[700:], labels[700:]) if with_gallery else (points, labels)
+    with threadpool_limits(1):
+        alone = evaluate(*arguments, nmi=False)
+    with threadpool_limits(4):
+        before = threadpool_info()
+        assert [evaluate(*arguments, nmi=False) for _ in range(3)] == [alone] * 3
+        assert threadpool_info() == before

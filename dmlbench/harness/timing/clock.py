@@ -24,7 +24,7 @@ def race(contenders: Sequence[Work], seconds: float, device: str) -> NDArray[np.
     Contenders take short turns, so that a slow spell of the machine falls on them all.
     """
     for work in contenders:
-        _turn(work, 1, device)
+        work()
     calls = [math.ceil(_TURN_SECONDS / _turn(work, 1, device)) for work in contenders]
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
@@ -38,6 +38,8 @@ def _turn(work: Work, calls: int, device: str) -> float:
     # Windows counts it too coarsely.
     alone = device == "cpu" and torch.get_num_threads() == 1 and os.name == "posix"
     now = time.thread_time if alone else time.perf_counter
+    if calls > 1:
+        work()  # The last contender has filled the processor's caches with its own data.
     _wait_for(device)
     started = now()
     for _ in range(calls):
