@@ -118,7 +118,8 @@ def _fill_caches(plan: Plan, crew: Crew, code: dict[str, str], console: Console)
 def _train(plan: Plan, crew: Crew, console: Console) -> None:
     runs = {
         Errand(perform_run, (run.job, run.record, run.folder.absolute()), run.job.settings.threads, _weight(run)): run
-        for run in plan.to_do
+        # The longest first, so that no worker is left alone with one at the end.
+        for run in sorted(plan.to_do, key=_weight, reverse=True)
     }
     collected = time.monotonic()
     with Stage("Training", console) as stage:

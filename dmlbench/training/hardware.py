@@ -43,7 +43,8 @@ def choose_precision(wanted: str, device: str) -> str:
 
 def make_repeatable(device: str) -> None:
     """Changes the whole process, so only workers call it."""
-    torch.use_deterministic_algorithms(True)
+    # The same as use_deterministic_algorithms(True), without importing the compiler.
+    torch.set_deterministic_debug_mode("error")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if device != "cpu":
         torch.cuda.set_device(device)

@@ -84,7 +84,7 @@ def test_steps_match_a_plain_loop_with_pml_and_a_torch_scheduler(fine_tuning):
         optimiser.step()
         scheduler.step()
         assert ours.step(step, pixels, labels).item() == pytest.approx(expected.item(), abs=2e-4)
-    assert [group["lr"] for group in ours.optimiser.param_groups[:2]] == pytest.approx(scheduler.get_last_lr())
+    torch.testing.assert_close(ours.model.head.weight, model.head.weight, rtol=0, atol=1e-4)
 
 
 def test_frozen_batchnorm_survives_train_evaluate_train(fine_tuning, tiny_resnet):
