@@ -1,16 +1,8 @@
-"""Generated embeddings at the sizes of the real test sets.
+"""Generated embeddings at the sizes of the real test sets."""
 
-`python -m benchmarks.embeddings 1` scores the largest, and prints the peak memory of the whole process.
-"""
-
-import json
-import resource
-import sys
 from typing import NamedTuple
 
 import numpy as np
-
-import dmlbench
 
 
 class Size(NamedTuple):
@@ -21,7 +13,7 @@ class Size(NamedTuple):
     noise: float
 
 
-# The noise puts Recall@1 between 0.8 and 0.9, where trained models are.
+# The noise puts Recall@1 between 0.8 and 0.95, where trained models are.
 SIZES = {
     "cub": Size(5924, 0, 100, (1, 2, 4, 8), 1.25),
     "cars": Size(8131, 0, 98, (1, 2, 4, 8), 1.2),
@@ -42,9 +34,3 @@ def clustered(name, dim, shrink=1):
         rows = (centres[labels] + size.noise * random.standard_normal((count, 48), np.float32)) @ basis
         arrays += [rows / np.linalg.norm(rows, axis=1, keepdims=True), labels]
     return arrays
-
-
-if __name__ == "__main__":
-    scores = dmlbench.evaluate(*clustered("products", 512, int(sys.argv[1])), k=SIZES["products"].k, nmi=False)
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    print(json.dumps(scores | {"peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit}))

@@ -1,8 +1,7 @@
 """Retrieval scores and NMI beside pytorch-metric-learning's AccuracyCalculator, on all cores."""
 
-import json
-import subprocess
 import sys
+from functools import partial
 
 import faiss
 import numpy as np
@@ -12,6 +11,7 @@ from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 
 import dmlbench
 from benchmarks.embeddings import SIZES, clustered
+from dmlbench.harness.timing.clock import peak_mib
 from dmlbench.metrics.clustering import ITERATIONS, kmeans, normalised_mutual_information
 
 RETRIEVAL = {"precision_at_1": "recall@1", "mean_average_precision_at_r": "map@r", "r_precision": "r_precision"}
@@ -49,9 +49,10 @@ def test_nmi(side_by_side, full_size, name, dim):
     assert results["ours"] == pytest.approx(results["pml"], abs=0.05 if full_size else 0.5)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux only")
 def test_memory_at_the_largest_size(benchmark, full_size):
-    command = [sys.executable, "-m", "benchmarks.embeddings", "1" if full_size else "40"]
-    report = json.loads(benchmark.pedantic(subprocess.check_output, (command,)))
-    print(report)
-    benchmark.extra_info.update(report)
-    assert report["peak_mib"] < 2048
+    rows, labels = clustered("products", 512, 1 if full_size else 40)
+    work = partial(dmlbench.evaluate, rows, labels, k=SIZES["products"].k, nmi=False)
+    mebibytes = benchmark.pedantic(peak_mib, (work, "cpu")) + rows.nbytes / 2**20
+    print(f"Peak memory with the input: {mebibytes:.0f} MiB")
+    assert mebibytes < 2048

@@ -9,6 +9,7 @@ from dmlbench.cli.listing import list_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
 from dmlbench.cli.time import TIME_EXAMPLES, time_command
 from dmlbench.errors import InputError
+from dmlbench.startup import collect_garbage_rarely
 
 app = typer.Typer(
     help="Train deep metric learning losses under fixed seeds, and score them on unseen classes.",
@@ -24,6 +25,7 @@ app.command("list")(list_command)
 
 
 def main() -> None:
+    collect_garbage_rarely()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app()

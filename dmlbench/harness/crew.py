@@ -21,6 +21,7 @@ import loky
 import numpy as np
 
 from dmlbench.source import sources
+from dmlbench.startup import collect_garbage_rarely
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _ENVIRONMENT = {
@@ -108,6 +109,7 @@ def _start(parent: int) -> None:
             time.sleep(_POLL_SECONDS)
         os._exit(1)
 
+    collect_garbage_rarely()
     # Ctrl-C reaches every process of the terminal. The parent answers it, by ending the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=end_with_parent, daemon=True).start()

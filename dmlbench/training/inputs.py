@@ -3,10 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -18,6 +19,9 @@ from dmlbench.data.task import Rows
 from dmlbench.streams import stream
 from dmlbench.training.job import Job
 
+# Fetching tiny images one by one is a tenth of a step.
+_MOST_BYTES_IN_MEMORY = 2**26
+
 Key = TypeVar("Key")
 Loaded = TypeVar("Loaded")
 
@@ -27,16 +31,19 @@ class Inputs:
         self._job = job
         settings, task = job.settings, job.task
         self._sampler = BalancedSampler(task.labels[task.train], settings.batch_size, settings.per_class)
+        self._in_memory: NDArray[Any] | None = None
         if job.on_features:
             shards = [cache.open(shard).get_tensor("features") for cache in job.caches for shard in cache.shards]
-            self.features = np.concatenate(shards)
+            self._in_memory = np.concatenate(shards)
         else:
             self._images = CachedImages(job.caches)
+            if len(task.labels) * task.channels * settings.image_size**2 <= _MOST_BYTES_IN_MEMORY:
+                self._in_memory = self.plain(np.arange(len(task.labels))).numpy()
 
     def plain(self, rows: Rows) -> Tensor:
         """The view that is scored."""
-        if self._job.on_features:
-            return torch.from_numpy(self.features[rows])
+        if self._in_memory is not None:
+            return torch.from_numpy(self._in_memory[rows])
         size = self._job.settings.image_size
         return torch.from_numpy(np.stack([centre(self._images[row], size) for row in rows.tolist()]))
 

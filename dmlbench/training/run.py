@@ -44,7 +44,7 @@ def run_job(job: Job, folder: Path, device: str, report: Callable[[float], None]
     make_repeatable(device)
     started = time.perf_counter()
     inputs = Inputs(job)
-    learner = Learner(job, device, inputs.features.shape[1] if job.on_features else 0)
+    learner = Learner(job, device, inputs.plain(job.task.train[:1]).shape[1] if job.on_features else 0)
     curve, resumed_from_step = train(learner, inputs, folder / CHECKPOINT, report)
     trained = time.perf_counter()
     learner.save_weights(folder / "weights.safetensors")

@@ -164,4 +164,11 @@ def test_cached_features_equal_those_of_the_fine_tuning_path(fine_tuning):
     on_features = fine_tuning("none", precision="float32", centre_crop=0.8)
     untrained = replace(on_images, loss=on_features.loss)
     direct = embed(Learner(untrained, "cpu"), Inputs(untrained), np.arange(108))
-    np.testing.assert_allclose(Inputs(on_features).features, direct, rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(Inputs(on_features).plain(np.arange(108)), direct, rtol=1e-3, atol=1e-5)
+
+
+def test_images_in_memory_equal_those_read_one_by_one(fine_tuning, monkeypatch):
+    job = fine_tuning(augment="none", centre_crop=0.8)
+    in_memory = Inputs(job).batch(2)[0]
+    monkeypatch.setattr("dmlbench.training.inputs._MOST_BYTES_IN_MEMORY", 0)
+    assert torch.equal(Inputs(job).batch(2)[0], in_memory)

@@ -1,0 +1,10 @@
+"""A quicker start and end for the processes that dmlbench owns: the command, and its workers."""
+
+import atexit
+import gc
+
+
+def collect_garbage_rarely() -> None:
+    """Searching torch's many lasting objects for cycles slows both its import and the exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
