@@ -9,6 +9,18 @@ import time
 import pytest
 
 _RATIOS = pytest.StashKey[list]()
+_elapsed = [0.0]
+
+
+def reported_time():
+    """pytest-benchmark's clock. It moves by what each call reports, so that its table shows the same figures."""
+    return _elapsed[0]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "side_by_side" in item.fixturenames:
+            item.add_marker(pytest.mark.benchmark(timer=reported_time))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +49,7 @@ def side_by_side(benchmark, request, full_size):
             started = time.perf_counter()
             results[name] = result = work()
             seconds[name].append(result if isinstance(result, Seconds) else time.perf_counter() - started)
+            _elapsed[0] += seconds[name][-1]
 
         def call_peers():
             for name, work in peers.items():

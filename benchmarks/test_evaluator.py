@@ -45,8 +45,8 @@ def test_nmi(side_by_side, full_size, name, dim):
         rounds=1 if name in ("inshop", "products") else 5,
         pml=lambda: calculator.get_accuracy(torch.from_numpy(rows), torch.from_numpy(labels))["NMI"],
     )
-    # The two draw different starts, and NMI varies by about 0.01 between starts; far more when shrunk.
-    assert results["ours"] == pytest.approx(results["pml"], abs=0.05 if full_size else 0.5)
+    # The two draw different starts, and NMI varies by about 0.01 between starts; far more on a few classes.
+    assert results["ours"] == pytest.approx(results["pml"], abs=0.05 if classes > 50 else 0.5)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is measured on Linux only")

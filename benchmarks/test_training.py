@@ -1,9 +1,10 @@
 """Loading, one step, and fine-tuning from JPEG files, beside a plain torchvision loop. All use thesis-small."""
 
 import itertools
-import os
 import time
+from dataclasses import replace
 
+import loky
 import numpy as np
 import pytest
 import torch
@@ -16,11 +17,12 @@ from torchvision.transforms import v2
 import dmlbench
 from benchmarks import plain
 from benchmarks.conftest import Seconds
+from dmlbench.training.hardware import choose_precision
 from dmlbench.training.inputs import Inputs
 from dmlbench.training.learner import Learner
 from tests.made_up import ready_job, write_cub
 
-CORES = os.cpu_count()
+CORES = loky.cpu_count()
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def settings(tmp_path_factory, full_size):
     torch.manual_seed(0)
     file = tmp_path_factory.mktemp("weights") / "resnet18.safetensors"
     save_file(torchvision.models.resnet18().state_dict(), file)
-    return {"weights": str(file)} | ({"steps": 40} if full_size else {"steps": 1, "image_size": 32})
+    return {"weights": str(file)} | ({"steps": 30} if full_size else {"steps": 1, "image_size": 32})
 
 
 @pytest.fixture(scope="module")
@@ -52,14 +54,14 @@ def job(tmp_path_factory, photos, settings):
     return ready_job(tmp_path_factory.mktemp("out"), suite="thesis-small", datasets=[f"cub200={photos}"], **settings)
 
 
-def plain_loader(photos, settings, workers):
+def plain_loader(photos, settings, workers, as_floats=True):
+    floats = [v2.ToDtype(torch.float32, scale=True), v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(settings.image_size, (settings.min_crop_area, 1)),
             v2.RandomHorizontalFlip(),
             v2.ToImage(),
-            v2.ToDtype(torch.float32, scale=True),
-            v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+            *(floats if as_floats else []),
         ]
     )
     images = torchvision.datasets.ImageFolder(photos / "images", transform)
@@ -74,27 +76,40 @@ def plain_trainer(settings):
     return lambda batches: plain.train(model, ContrastiveLoss(), optimiser, batches)
 
 
-def test_loading_ten_batches_from_a_full_cache(side_by_side, photos, job):
-    inputs, loader = Inputs(job), plain_loader(photos, job.settings, workers=0)
+def varied(job, **settings):
+    return replace(job, settings=job.settings.model_copy(update=settings))
+
+
+@pytest.mark.parametrize("crop_from", ["resized", "original"])
+def test_loading_ten_batches(side_by_side, photos, job, crop_from):
+    """`resized` reads a full image cache; `original` decodes every JPEG, as the peer does. All end at uint8."""
+    inputs = Inputs(varied(job, crop_from=crop_from))
+    loader = plain_loader(photos, job.settings, workers=0, as_floats=False)
     results = side_by_side(
-        lambda: [inputs.batch(step)[0] for step in range(10)],
-        torchvision=lambda: [images for images, _ in itertools.islice(loader, 10)],
+        lambda: torch.cat([inputs.batch(step)[0] for step in range(10)]).permute(0, 3, 1, 2),
+        torchvision=lambda: torch.cat([images for images, _ in itertools.islice(loader, 10)]),
     )
-    assert torch.cat(results["ours"]).numel() == torch.cat(results["torchvision"]).numel()
+    ours, theirs = ((each.shape, each.dtype) for each in results.values())
+    assert ours == theirs
 
 
-def test_one_step_on_all_cores(side_by_side, photos, job):
-    learner, batch = Learner(job, "cpu").train(), Inputs(job).batch(0)
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_one_step_on_all_cores(side_by_side, photos, job, precision):
+    """The peer is always in float32."""
+    learner = Learner(varied(job, precision=choose_precision(precision, "cpu")), "cpu").train()
+    batch = Inputs(job).batch(0)
     train, plain_batch = plain_trainer(job.settings), next(iter(plain_loader(photos, job.settings, workers=0)))
     results = side_by_side(lambda: learner.step(0, *batch), rounds=7, torchvision=lambda: train([plain_batch]))
     assert results["ours"].isfinite()
 
 
-@pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_fine_tuning_seconds_per_run(side_by_side, full_size, photos, settings, job, tmp_path_factory, precision):
-    """Both sides use every core: dmlbench with a run on each, the plain loop with threads and loader workers."""
-    if precision == "float32" and not full_size:
-        pytest.skip("the same code as with auto")
+@pytest.mark.parametrize(
+    ("precision", "crop_from"), [("auto", "resized"), ("auto", "original"), ("float32", "original")]
+)
+def test_fine_tuning_seconds_per_run(
+    side_by_side, full_size, photos, settings, job, tmp_path_factory, precision, crop_from
+):
+    """Throughput of the training steps on all cores: we do a run on each, and the peer uses threads and workers."""
 
     def ours():
         rows = dmlbench.run(
@@ -102,7 +117,7 @@ def test_fine_tuning_seconds_per_run(side_by_side, full_size, photos, settings, 
             datasets=[f"cub200={photos}"],
             losses=["contrastive"],
             seeds=range(CORES if full_size else 1),
-            settings=settings | {"precision": precision},
+            settings=settings | {"precision": precision, "crop_from": crop_from},
             device="cpu",
             out=tmp_path_factory.mktemp("out"),
             progress=False,

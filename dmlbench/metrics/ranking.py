@@ -16,8 +16,8 @@ from dmlbench.metrics.similarity import Similarity
 from dmlbench.metrics.threads import parallel_map
 
 TILE = 768
-# Limits on (query, match) pairs, which bound memory: in one tally, and in all that are open together.
-TALLY_PAIRS = 2**22
+# Limits on (query, match) pairs, which bound memory: in the tally of each thread, and in all that are open together.
+TALLY_PAIRS = 2**20
 OPEN_PAIRS = 2**24
 
 

@@ -1,4 +1,4 @@
-"""timings.csv: one row per loss and shape."""
+"""timings.csv: one row per loss, shape and environment."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from dmlbench.files import atomic
 
 TIMINGS = "timings.csv"
 TIMINGS_PLOT = "timings.png"
-_KEY = ["loss", "batch", "dim", "per_class", "proxies", "device", "threads"]
+_KEY = ["loss", "batch", "dim", "per_class", "proxies", "device", "hardware", "threads", "torch"]
 
 
 def check_timings_usable(folder: Path) -> None:
@@ -41,5 +41,5 @@ def add_timings(folder: Path, rows: pd.DataFrame) -> None:
     """Earlier rows are kept, except those that these measure again."""
     with FileLock(folder / ".timings.lock"), atomic(folder / TIMINGS) as temporary:
         earlier = [load_timings(folder)] if (folder / TIMINGS).exists() else []
-        table = pd.concat([*earlier, rows]).drop_duplicates(_KEY, keep="last")
-        table.to_csv(temporary, index=False, float_format="%.5g")
+        table = pd.concat([*earlier, rows.round(5)]).drop_duplicates(_KEY, keep="last")
+        table.to_csv(temporary, index=False)

@@ -16,6 +16,7 @@ from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.timing import clock, measure
 from dmlbench.harness.timing.peers import Peer
 from dmlbench.harness.timing.workload import Shape, Workload
+from dmlbench.store.timings import add_timings, load_timings
 
 
 def rows_of(text, shape):
@@ -117,6 +118,8 @@ def test_the_file_has_one_row_per_loss_and_shape_and_keeps_earlier_ones(tmp_path
         ({"batch": [10**6]}, "16384"),
         ({"classes": 10**8}, "fewer classes"),
         ({"per_class": "some"}, "per_class"),
+        ({"per_class": 1}, "nothing to do"),
+        ({"per_class": 32}, "A batch of 32"),
         ({}, "Move it away"),
     ],
 )
@@ -125,3 +128,27 @@ def test_bad_options_and_a_foreign_file_are_refused(tmp_path, options, message):
     with pytest.raises(dmlbench.InputError, match=message):
         dmlbench.time_losses(**options, out=tmp_path)
     assert (tmp_path / "timings.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("proxies", [False, True])
+def test_the_floor_is_the_sum_of_all_cosines_with_its_gradients(proxies):
+    workload = Workload(Shape(6, 5, 2, classes=3))
+    inputs = [workload.rows, workload.proxies][: 1 + proxies]
+    value = torch.cosine_similarity(inputs[0][:, None], inputs[-1][None], dim=2).sum()
+    torch.testing.assert_close(workload.floor_pass(proxies)(), (value, *torch.autograd.grad(value, inputs)))
+
+
+def test_a_proxy_loss_is_timed_with_the_gradient_of_its_proxies():
+    outputs = Workload(Shape(6, 5, 2, classes=3)).loss_pass(losses.create("proxy_contrastive", num_classes=3, dim=5))()
+    assert [output.shape for output in outputs] == [(), (6, 5), (3, 5)]
+
+
+def test_a_small_ragged_batch_has_triplets():
+    assert all(Workload(Shape(batch, 4, "ragged")).triplets for batch in range(4, 40))
+
+
+def test_rows_of_another_machine_are_kept(tmp_path):
+    rows = pd.DataFrame(rows_of("structured", Shape(8, 4)))
+    for hardware in ("one", "other", "other"):
+        add_timings(tmp_path, rows.assign(hardware=hardware))
+    assert list(load_timings(tmp_path)["hardware"]) == ["one", "other"]

@@ -16,7 +16,7 @@ from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.suite import Names
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
-from dmlbench.harness.arguments import complete_spec
+from dmlbench.harness.arguments import complete_spec, owns_proxies
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.progress import Stage
 from dmlbench.harness.timing.measure import measure
@@ -95,6 +95,12 @@ def _errands(options: _Options, peers: bool) -> list[Errand]:
         with torch.random.fork_rng(devices=[]):
             whole = complete_spec(spec, options.classes, dim)
         for batch in sorted(set(options.batch)):
+            rows = batch // 2 if options.per_class == "ragged" else options.per_class
+            if not owns_proxies(whole) and not 2 <= rows < batch:
+                raise InputError(
+                    f"A batch of {batch} at per_class = {options.per_class} lacks positive or negative pairs, so"
+                    f" {spec.label} would have nothing to do. Use two rows a class or more, and a larger batch."
+                )
             shape = Shape(batch, dim, options.per_class, options.classes)
             errands.append(Errand(measure, (whole, shape, options.seconds, peers), options.threads))
     return errands

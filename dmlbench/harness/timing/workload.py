@@ -30,7 +30,11 @@ class Workload:
 
     def __init__(self, shape: Shape, device: str = "cpu") -> None:
         random = stream(0, "timing")
-        sizes = random.integers(2, 33, shape.batch) if shape.per_class == "ragged" else int(shape.per_class)
+        sizes = (
+            random.integers(2, 33, shape.batch).clip(max=shape.batch // 2)
+            if shape.per_class == "ragged"
+            else int(shape.per_class)
+        )
         groups = torch.arange(shape.batch).repeat_interleave(torch.as_tensor(sizes))[: shape.batch]
         # Labels stay on the CPU, where a sampler makes them.
         self.labels = groups[random.permutation(shape.batch)]
@@ -56,7 +60,7 @@ class Workload:
         return _differentiated(lambda: loss(self.rows, labels), self.rows, *loss.parameters())
 
     def floor_pass(self, proxies: bool = False) -> Pass:
-        """What any of these losses must do, in plain torch: normalise, multiply, and go back through both."""
+        """The least that a loss on plain autograd does: normalise, multiply, and go back through both."""
         if proxies:
             return _differentiated(
                 lambda: (normalize(self.rows) @ normalize(self.proxies).T).sum(), self.rows, self.proxies
