@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dmlbench.data.resize import resize_shorter_side
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.errands import Report
 from dmlbench.harness.plan import Plan
@@ -56,12 +55,9 @@ def estimate(plan: Plan, crew: Crew, jobs: int) -> pd.DataFrame:
 def _time_image(job: Job, device: str, report: Report) -> float:
     """Seconds to put one image into the job's cache."""
     make_repeatable(device)
-    images = job.task.parts[0]
-    rows = range(min(8, len(images)))
-    if job.on_features:
-        return _seconds(partial(job.caches[0].compute, rows, device), device) / len(rows)
-    side = job.settings.resized_side
-    return _seconds(lambda: [resize_shorter_side(images[row], side) for row in rows], "cpu") / len(rows)
+    cache = job.caches[0]
+    rows = cache.rows(0)[:8]
+    return _seconds(partial(cache.compute, rows, device), device) / len(rows)
 
 
 def _time_run(job: Job, device: str, report: Report) -> float:
