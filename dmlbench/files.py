@@ -1,9 +1,10 @@
 """Atomic writes, digests, and the folders that dmlbench keeps outside a run."""
 
+import csv
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
@@ -41,6 +42,11 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as temporary:
         temporary.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
+
+
+def write_columns(file: Path, columns: Mapping[str, Iterable[object]]) -> None:
+    with atomic(file) as temporary, temporary.open("w", newline="", encoding="utf-8") as output:
+        csv.writer(output, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
 
 
 def digest(value: object) -> str:

@@ -28,6 +28,8 @@ Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_refuse_boolean)]
 # For a side of a matrix of similarities or weights, which at this size takes a gibibyte.
 LARGEST_SIDE = 16_384
 Side = Annotated[Count, Field(le=LARGEST_SIDE)]
+# The training classes are cut into this many parts, and validation holds out one.
+FOLDS = 4
 Threads = Annotated[Count, Field(le=1024)]
 _OR_NONE = BeforeValidator(lambda value: None if str(value).lower() in ("none", "") else value)
 
@@ -48,30 +50,46 @@ class Strict(BaseModel):
             fault = faults.errors()[0]
             reason = fault["msg"].removeprefix("Value error, ")
             if fault["loc"]:
-                reason = f"{fault['loc'][0]} = {fault['input']!r} is not valid: {reason[0].lower()}{reason[1:]}"
+                name = ".".join(part for part in fault["loc"] if isinstance(part, str) and "[" not in part)
+                given = "" if fault["type"] == "missing" else f" = {fault['input']!r}"
+                reason = f"{name}{given} is not valid: {reason[0].lower()}{reason[1:]}"
             raise InputError(f"{place}{reason}.") from None
 
 
 class Protocol(Strict):
-    """What must match for two rows to be compared, beside the data."""
+    """What must match for two rows to be compared, beside the data.
+
+    A protocol's id leaves out the settings that are at these defaults, so that adding a setting renames no stored
+    result. A default must therefore never change.
+    """
 
     split: Literal["test", "validation"] = "test"
+    fold: Annotated[Count, Field(le=FOLDS)] = FOLDS
     backbone: str = "convnet"
     weights: Annotated[str, BeforeValidator(lambda file: str(file) if isinstance(file, Path) else file)] = "pretrained"
     train: Literal["all", "head"] = "all"
     dim: Side = 64
     image_size: Annotated[Count, Field(ge=8, le=1024)] = 28
     centre_crop: Annotated[Share, Field(ge=0.25)] = 1.0
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     augment: Literal["none", "crop_flip"] = "none"
     crop_from: Literal["resized", "original"] = "resized"
     min_crop_area: Share = 0.08
     batch_size: Side = 64
     per_class: Count = 4
+    replacement: bool = False
     steps: Annotated[Count, Field(le=10**8)] | None = 300
     epochs: Annotated[Count, Field(le=10**5)] | None = None
     lr_drop_epochs: Annotated[tuple[Count, ...], BeforeValidator(split_commas)] = ()
     lr_drop: Share = 0.3
     weight_decay: Amount = 0.0
+    select: Literal["last", "best_epoch"] = "last"
+
+
+PROTOCOL_DEFAULTS: dict[str, Any] = {
+    name: list(field.default) if isinstance(field.default, tuple) else field.default
+    for name, field in Protocol.model_fields.items()
+}
 
 
 class Method(Strict):
@@ -101,6 +119,8 @@ class Settings(Method, Protocol):
             raise ValueError("Give the length of training as either steps or epochs")
         if self.train == "head" and self.augment != "none":
             raise ValueError("train = 'head' learns from cached features, so it needs augment = 'none'")
+        if self.split == "test" and self.fold != FOLDS:
+            raise ValueError("fold picks the classes that validation holds out, so it needs split = 'validation'")
         return self
 
     @property

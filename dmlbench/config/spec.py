@@ -14,6 +14,8 @@ class LossSpec:
     label: str
     name: str
     arguments: dict[str, Any]
+    # The SPEC as it was written, where the label is a display name or the arguments have been completed.
+    text: str = ""
 
 
 def parse_spec(text: str) -> LossSpec:
@@ -22,11 +24,11 @@ def parse_spec(text: str) -> LossSpec:
     try:
         match ast.parse(label, mode="eval").body:
             case ast.Name(id=name):
-                return LossSpec(label, name, {})
+                return LossSpec(label, name, {}, label)
             case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
                 arguments = {keyword.arg: _literal(keyword.value) for keyword in keywords if keyword.arg}
                 if len(arguments) == len(keywords):
-                    return LossSpec(label, name, arguments)
+                    return LossSpec(label, name, arguments, label)
     except (SyntaxError, ValueError, TypeError):
         pass
     raise InputError(

@@ -10,18 +10,16 @@ from pydantic import BeforeValidator, Field
 
 from dmlbench.config.bundled import BUNDLED, read_toml
 from dmlbench.config.settings import Natural, Settings, Strict, overlay, replaced_by, split_commas
-from dmlbench.config.spec import LossSpec, parse_spec
+from dmlbench.config.spec import BASELINE, LossSpec, parse_spec
+from dmlbench.config.statements import Claim, Names, Published, Recipe
 from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
 
-Names = Annotated[
-    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
-]
 Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
 Tables = dict[str, dict[str, Any]]
 
 
-class Suite(Strict):
+class _Written(Strict):
     description: str = ""
     extends: str | None = None
     datasets: Names
@@ -30,6 +28,15 @@ class Suite(Strict):
     settings: dict[str, Any] = Field(default_factory=dict)
     dataset: Tables = Field(default_factory=dict)
     loss: Tables = Field(default_factory=dict)
+    claims: tuple[Claim, ...] = ()
+    published: Published | None = None
+
+
+class Suite(_Written):
+    """`family` is the bundled suite that this is or extends, or else the file's name."""
+
+    family: str = ""
+    recipes: tuple[Recipe, ...] = ()
 
     def with_lists(self, **lists: object) -> "Suite":
         """This suite with its datasets, losses or seeds replaced, where they are given."""
@@ -62,20 +69,47 @@ def load_suite(name: str | Path) -> Suite:
         base = dict(load_suite(written["extends"]))
     if misplaced := sorted(written.keys() & Settings.model_fields.keys()):
         raise InputError(f"{file}: {misplaced[0]} belongs under a line that says [settings].")
-    lists = {key: base[key] for key in ("datasets", "losses", "seeds") if key in base}
+    lists = {key: base[key] for key in ("datasets", "losses", "seeds", "claims") if key in base}
     for needed in ("datasets", "losses"):
-        if needed not in lists | written and written.keys() <= Suite.model_fields.keys():
+        if needed not in lists | written and written.keys() <= _Written.model_fields.keys():
             raise InputError(f'{file}: list the {needed} above the first [table], or add extends = "quick".')
-    suite = Suite.checked(lists | written, str(file))
+    if isinstance(lender := written.get("claims"), str):
+        if lender not in BUNDLED:
+            raise InputError(f"{file}: {unknown('suite to take claims from', lender, BUNDLED)}")
+        written["claims"] = load_suite(lender).claims
+    suite = Suite(**dict(_Written.checked(lists | written, str(file))))
     _check_tables(suite, file)
-    return suite.model_copy(
+    suite = suite.model_copy(
         update={
+            "family": file.stem if str(name) in BUNDLED else suite.extends or file.stem,
             "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
             "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
             "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, suite, file.parent),
             "loss": _merge_tables(base.get("loss", {}), suite.loss, suite, file.parent),
         }
     )
+    # Inherited recipes stay as the source had them, so that whatever this file changes shows as a difference.
+    return (
+        _with_recipes(suite, suite.published, file)
+        if suite.published
+        else suite.with_lists(recipes=base.get("recipes"))
+    )
+
+
+def _with_recipes(suite: Suite, published: Published, file: Path) -> Suite:
+    recipes = []
+    for label, row in published.rows.items():
+        if label not in (*suite.losses, BASELINE):
+            raise InputError(f"{file}, [published.rows]: {unknown('loss of this suite', label, suite.losses)}")
+        spec = suite.spec_of(label)
+        for dataset in (entry.partition("=")[0].strip() for entry in suite.datasets):
+            settings = suite.settings_of(dataset, spec, {}).model_dump(mode="json")
+            loss = BASELINE if spec.name == BASELINE else label
+            recipes.append(
+                Recipe(source=published.source, row=row, dataset=dataset, loss=loss, spec=spec.text, settings=settings)
+            )
+    table = published.table and str(file.parent / user_path(published.table))
+    return suite.with_lists(recipes=recipes, published=published.model_copy(update={"table": table}))
 
 
 def _check_tables(suite: Suite, file: Path) -> None:

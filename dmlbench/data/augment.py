@@ -13,10 +13,12 @@ _WIDEST = 4 / 3
 DRAWS_PER_IMAGE = 2 * _ATTEMPTS + 3
 
 
-def crop_and_flip(image: Image.Image, size: int, min_area: float, draws: list[float]) -> Pixels:
+def crop_and_flip(
+    image: Image.Image, size: int, min_area: float, draws: list[float], interpolation: str = "bilinear"
+) -> Pixels:
     """`draws` are uniform in [0, 1). They are passed in so that loader threads cannot reorder them."""
     box = crop_box(image.width, image.height, min_area, draws)
-    pixels = np.asarray(image.crop(box).resize((size, size), Image.Resampling.BILINEAR))
+    pixels = np.asarray(image.crop(box).resize((size, size), Image.Resampling[interpolation.upper()]))
     return pixels[:, ::-1] if draws[-1] < 0.5 else pixels
 
 

@@ -8,12 +8,12 @@ from dmlbench.data.shards import ShardedCache
 
 
 class ImageCache(ShardedCache):
-    def __init__(self, images: Images, side: int) -> None:
-        super().__init__("images", images, {"side": side})
-        self.side = side
+    def __init__(self, images: Images, side: int, interpolation: str = "bilinear") -> None:
+        super().__init__("images", images, {"side": side, "interpolation": interpolation})
+        self.side, self.interpolation = side, interpolation
 
     def compute(self, rows: range, device: str) -> dict[str, Pixels]:
-        return {str(row): resize_shorter_side(self.images[row], self.side) for row in rows}
+        return {str(row): resize_shorter_side(self.images[row], self.side, self.interpolation) for row in rows}
 
 
 class CachedImages:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dmlbench.config.settings import FOLDS
 from dmlbench.data.catalog import CATALOG
 from dmlbench.data.images import Images
 from dmlbench.data.manifest import Manifest, NotFoundError
@@ -54,8 +55,8 @@ def check_table(name: str, table: pd.DataFrame) -> None:
         raise InputError(f"{name} lists no images of its training classes. Restore the annotations.")
 
 
-def load_task(name: str, folder: Path, split: str) -> Task:
-    """With `split="validation"` the last quarter of the training classes is scored, and no test image is read."""
+def load_task(name: str, folder: Path, split: str, fold: int = FOLDS) -> Task:
+    """With `split="validation"` quarter number `fold` of the training classes is scored, and no test image is read."""
     manifest = read_manifest(name, folder)
     trains = manifest.table["split"] == "train"
     tables = [manifest.table[trains]] + ([manifest.table[~trains]] if split == "test" else [])
@@ -65,7 +66,11 @@ def load_task(name: str, folder: Path, split: str) -> Task:
     labels, class_names = pd.factorize(table["label"])
     roles = table["split"].to_numpy(dtype=object)
     if split == "validation":
-        roles = np.where(labels < len(class_names) - len(class_names) // 4, "train", "test")
+        # Rotated, so that the classes held out come last.
+        held_out = len(class_names) // FOLDS
+        turn = (FOLDS - fold) * held_out
+        labels, class_names = (labels + turn) % len(class_names), pd.Index(np.roll(class_names, turn))
+        roles = np.where(labels < len(class_names) - held_out, "train", "test")
     parts = tuple(_images(manifest, part["path"].tolist()) for part in tables)
     # The renderer belongs to the environment, so that machines with another Pillow share one protocol.
     content = [part.fingerprint if manifest.on_disk else part.paths for part in parts]

@@ -7,11 +7,11 @@ from PIL import Image
 Pixels = NDArray[np.uint8]
 
 
-def resize_shorter_side(image: Image.Image, side: int) -> Pixels:
+def resize_shorter_side(image: Image.Image, side: int, interpolation: str = "bilinear") -> Pixels:
     """Height x width, with a last axis of channels if the image has colour."""
     shorter = min(image.size)
     size = (side * image.width // shorter, side * image.height // shorter)
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(image.resize(size, Image.Resampling[interpolation.upper()]))
 
 
 def centre(pixels: Pixels, size: int) -> Pixels:

@@ -14,12 +14,13 @@ class BalancedSampler:
     batch, since a row paired with itself is a positive that teaches nothing.
     """
 
-    def __init__(self, labels: Rows, batch_size: int, per_class: int) -> None:
-        self._batch_size = batch_size
+    def __init__(self, labels: Rows, batch_size: int, per_class: int, replacement: bool = False) -> None:
+        """With `replacement`, as in some papers' code, classes and rows may both come up more than once."""
+        self._batch_size, self._per_class, self._replacement = batch_size, per_class, replacement
         self._by_class = np.argsort(labels, kind="stable")
         _, self._starts, self._sizes = np.unique(labels[self._by_class], return_index=True, return_counts=True)
         self._shares = np.minimum(self._sizes, per_class)
-        if (largest := self._shares.sum()) < batch_size:
+        if (largest := self._shares.sum()) < batch_size and not replacement:
             raise InputError(
                 f"A batch of {batch_size} cannot be filled: {len(self._sizes):,} training classes at per_class ="
                 f" {per_class} give at most {largest:,} rows. Lower batch_size or raise per_class."
@@ -27,6 +28,9 @@ class BalancedSampler:
 
     def batch(self, seed: int, step: int) -> Rows:
         random = stream(seed, "batch", step)
+        if self._replacement:
+            drawn = random.integers(len(self._sizes), size=self._batch_size // self._per_class).repeat(self._per_class)
+            return self._by_class[self._starts[drawn] + random.integers(self._sizes[drawn])]
         classes = random.permutation(len(self._sizes))
         classes = classes[: np.searchsorted(self._shares[classes].cumsum(), self._batch_size) + 1]
         sizes = self._sizes[classes]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from dmlbench.data.images import Images
 
@@ -34,3 +35,11 @@ class Task:
     @property
     def train_classes(self) -> int:
         return int(self.labels[self.train].max()) + 1
+
+    @property
+    def scored(self) -> Rows:
+        return self.queries if self.gallery is None else np.concatenate([self.queries, self.gallery])
+
+    def image(self, row: int) -> Image.Image:
+        first = self.parts[0]
+        return first[row] if row < len(first) else self.parts[1][row - len(first)]

@@ -25,6 +25,7 @@ from dmlbench.harness.progress import Stage
 from dmlbench.source import sources
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import Record
+from dmlbench.store.statements import statements_of, write_statements
 from dmlbench.store.table import to_table, write_results
 from dmlbench.training.hardware import find_devices
 
@@ -40,6 +41,7 @@ def run(
     seeds: Sequence[int] | str | None = None,
     settings: Mapping[str, Any] | None = None,
     split: str | None = None,
+    claims: bool = False,
     out: str | Path | None = None,
     device: str = "auto",
     jobs: int | None = None,
@@ -49,8 +51,9 @@ def run(
     """Train and score each loss of a suite, and return one row per run, as in results.csv.
 
     `suite` is a bundled name or a TOML file; `datasets` ("NAME" or "NAME=PATH"), `losses` and `seeds` replace
-    its lists, and `settings` override its settings. Finished runs in `out` (by default runs/<suite>) are
-    reused. A run that fails is a row with that status; bad input raises `InputError` before any training.
+    its lists, and `settings` override its settings. `claims` adds the losses that its claims name. Finished runs in
+    `out` (by default runs/<suite>) are reused. A run that fails is a row with that status; bad input raises
+    `InputError` before any training.
 
     With `dry_run` nothing is trained or written to `out`. The rows then have `dataset`, `protocol`, `loss`,
     `seed`, `reused` and estimated `seconds`, and `attrs` has `images_to_cache`, `jobs` and `total_seconds`.
@@ -60,6 +63,11 @@ def run(
     if not isinstance(settings, Mapping | None):
         raise InputError(f"settings must be a dictionary, such as {{'steps': 100}}, not {settings!r}.")
     chosen = load_suite(suite).with_lists(datasets=datasets, losses=losses, seeds=seeds)
+    statements = statements_of(chosen)
+    if claims:
+        if not statements.claims:
+            raise InputError(f"The suite {suite} states no claims. Add [[claims]] to it, or leave --claims out.")
+        chosen = chosen.with_lists(losses=list(dict.fromkeys([*chosen.losses, *statements.claimed_losses])))
     overrides = dict(settings or {}) | ({"split": split} if split else {})
     plan = make_plan(chosen, overrides, OutputFolder(output_path(suite, out)), find_devices(device))
     console = Console(stderr=True, quiet=not progress)
@@ -70,6 +78,7 @@ def run(
         if dry_run:
             return estimate(plan, crew, jobs)
         plan.out.request(run.record for run in plan.runs)
+        write_statements(plan.out.path, statements)
         console.print(
             f"{len(plan.runs)} runs: {len(plan.to_do)} to do, {len(plan.runs) - len(plan.to_do)} reused",
             highlight=False,

@@ -36,7 +36,7 @@ class Identifier:
         self._code = cache(source_digest)
         self._libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
 
-    def describe(self, job: Job) -> Record:
+    def describe(self, job: Job, suite: str) -> Record:
         task, settings = job.task, job.settings
         modules = [*worker_modules(job), "dmlbench.data.load", f"dmlbench.data.{task.dataset}"]
         data = {"dataset": task.dataset, "data": task.fingerprint, "altered": task.altered, "k": list(task.k)}
@@ -52,7 +52,9 @@ class Identifier:
             "code": self._code(*modules),
         }
         protocol = data | settings.group(Protocol) | resolved
-        return Record(job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules)
+        weights = settings.weights if settings.weights in ("pretrained", "random") else "file"
+        written = {"suite": suite, "spec": job.loss.text, "weights_from": weights}
+        return Record(job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules, written)
 
     def stale(self, latest: Sequence[Record], planned: Sequence[Record]) -> list[bool]:
         """Mark a row whose code, libraries or data have changed, or whose loss has since run with other settings."""
@@ -89,5 +91,5 @@ def _method(job: Job) -> dict[str, Any]:
     return {"loss": job.loss.name, "arguments": job.loss.arguments} | rates
 
 
-def _origin(record: Record) -> tuple[str, str, str]:
-    return record.protocol["dataset"], record.data_folder, record.protocol["split"]
+def _origin(record: Record) -> tuple[object, ...]:
+    return record.data_folder, *(record.protocol.get(name) for name in ("dataset", "split", "fold"))

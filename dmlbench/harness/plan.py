@@ -11,7 +11,7 @@ import torch
 
 from dmlbench import losses
 from dmlbench.config.settings import Settings
-from dmlbench.config.spec import BASELINE, LossSpec
+from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.suite import Suite
 from dmlbench.data.catalog import CATALOG
 from dmlbench.data.image_cache import ImageCache
@@ -62,7 +62,7 @@ def make_plan(suite: Suite, overrides: Mapping[str, Any], out: OutputFolder, dev
     # Building a loss or a model draws random numbers, and the caller's generator is not ours to move.
     with torch.random.fork_rng(devices=[]):
         for job in _jobs(suite, overrides, devices[0]):
-            record = identifier.describe(job)
+            record = identifier.describe(job, suite.family)
             folder = out.run_folder(record)
             runs.setdefault(record.name, Run(job, record, folder, finished_record(folder) is not None))
         plan = Plan(list(runs.values()), out, devices, identifier)
@@ -84,7 +84,7 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         if needs_pairs and settings.per_class < 2:
             raise InputError(f"{spec.label} learns from pairs of one class. Set per_class to 2 or more.")
     task_of, backbone_of, caches_of = cache(load_task), cache(resolve_backbone), cache(_caches)
-    tasks = [task_of(name, folder, settings.split) for name, folder, _, settings in cells]
+    tasks = [task_of(name, folder, settings.split, settings.fold) for name, folder, _, settings in cells]
     jobs = []
     for task, (_, _, spec, written) in zip(tasks, cells, strict=True):
         settings = written.model_copy(update={"precision": choose_precision(written.precision, device)})
@@ -93,21 +93,20 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
         if settings.train == "head" and backbone.file is None:
             raise InputError("train = 'head' needs a pretrained backbone, such as backbone = 'resnet50.tv_in1k'.")
         # Every protocol gets its own baseline; repeats are dropped by their identity.
-        for loss in (LossSpec(BASELINE, BASELINE, {}), complete_spec(spec, task.train_classes, settings.dim)):
+        for loss in (parse_spec(BASELINE), complete_spec(spec, task.train_classes, settings.dim)):
             on_features = backbone.file is not None and (settings.train == "head" or loss.name == BASELINE)
-            caches = caches_of(
-                task, backbone if on_features else None, settings.resized_side, settings.precision, device
-            )
+            view = settings.resized_side, settings.interpolation
+            caches = caches_of(task, backbone if on_features else None, view, settings.precision, device)
             jobs += [Job(task, loss, seed, settings, backbone, caches) for seed in suite.seeds]
     return jobs
 
 
 def _caches(
-    task: Task, backbone: BackboneSpec | None, side: int, precision: str, device: str
+    task: Task, backbone: BackboneSpec | None, view: tuple[int, str], precision: str, device: str
 ) -> tuple[ShardedCache, ...]:
     if backbone is None:
-        return tuple(ImageCache(images, side) for images in task.parts)
-    return tuple(FeatureCache(images, backbone, side, precision, device.partition(":")[0]) for images in task.parts)
+        return tuple(ImageCache(images, *view) for images in task.parts)
+    return tuple(FeatureCache(images, backbone, *view, precision, device.partition(":")[0]) for images in task.parts)
 
 
 def _check_table_names(suite: Suite) -> None:
@@ -116,7 +115,7 @@ def _check_table_names(suite: Suite) -> None:
         if name not in CATALOG:
             raise InputError(f"[dataset.{name}]: {unknown('dataset', name, CATALOG)}")
     for label in suite.loss:
-        if (name := suite.spec_of(label).name) not in losses.REGISTRY:
+        if (name := suite.spec_of(label).name) not in (*losses.REGISTRY, BASELINE):
             raise InputError(f"[loss.{label}]: {unknown('loss', name, losses.REGISTRY)}")
         if label == BASELINE:
             raise InputError(f"[loss.{label}]: that name is kept for the untrained baseline. Choose another.")
@@ -125,7 +124,7 @@ def _check_table_names(suite: Suite) -> None:
 def _check_batches(task: Task, settings: Settings) -> None:
     labels = task.labels[task.train]
     try:
-        BalancedSampler(labels, settings.batch_size, settings.per_class)
+        BalancedSampler(labels, settings.batch_size, settings.per_class, settings.replacement)
     except InputError as fault:
         raise InputError(f"{task.dataset}: {fault}") from None
     if np.bincount(labels).max() < 2:

@@ -5,16 +5,21 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from dmlbench.config.settings import PROTOCOL_DEFAULTS
 from dmlbench.errors import InputError
 from dmlbench.files import digest, write_json
 
 FORMAT = 1
 _FILE = "record.json"
+_DEFAULTS = list(PROTOCOL_DEFAULTS.items())
 
 
 @dataclass(frozen=True)
 class Record:
-    """Up to `modules`, how the run was made, which is known before it starts. After that, how it went."""
+    """Up to `written`, how the run was made, which is known before it starts. After that, how it went.
+
+    `written` is how it was first asked for (the suite, the SPEC, the kind of weights), and no part of its identity.
+    """
 
     loss: str
     seed: int
@@ -23,9 +28,11 @@ class Record:
     environment: dict[str, Any]
     data_folder: str
     modules: list[str]
+    written: dict[str, str] = field(default_factory=dict)
     status: str = "planned"
     error: str = ""
     resumed_from_step: int = 0
+    scored_step: int = 0
     scores: dict[str, float] = field(default_factory=dict)
     train_scores: dict[str, float] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
@@ -38,7 +45,8 @@ class Record:
 
     @property
     def protocol_id(self) -> str:
-        return f"{self.protocol['split']}-{digest(self.protocol)[:8]}"
+        chosen = {name: value for name, value in self.protocol.items() if (name, value) not in _DEFAULTS}
+        return f"{self.protocol['split']}-{digest(chosen)[:8]}"
 
     @property
     def name(self) -> str:

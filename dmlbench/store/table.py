@@ -1,6 +1,7 @@
 """results.csv: one row per run, with its scores and how it was made."""
 
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,23 +9,20 @@ from typing import Any
 
 import pandas as pd
 
+from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method
 from dmlbench.errors import InputError
 from dmlbench.files import atomic, user_path
+from dmlbench.sheets import Sheet, read_sheet
 from dmlbench.store.folder import RESULTS
 from dmlbench.store.record import Record
 
-_TEXT_COLUMNS = (
-    "dataset",
-    "loss",
-    "status",
-    "protocol",
-    "altered",
-    "error",
-    "data",
-    "weights",
-    "code",
-    "run",
-)
+STATUSES = ("ok", "collapsed", "diverged", "failed")
+_KEY = ["dataset", "protocol", "loss", "seed"]
+_SCORE = re.compile(r"(train_)?(recall@[1-9]\d*|nmi|map@r|r_precision)")
+_FLAGS = ("stale", "replacement")
+_COUNTS = ("resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
+_AMOUNTS = ("train_seconds", "eval_seconds", *Method.model_fields)
+_NUMBERS = {*_COUNTS, *_AMOUNTS, *(name for name, value in PROTOCOL_DEFAULTS.items() if type(value) in (int, float))}
 
 
 def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:
@@ -34,11 +32,19 @@ def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:
 
 def _ordered(table: pd.DataFrame) -> pd.DataFrame:
     leading = ["dataset", "loss", "seed", "status", *recall_columns(table), "nmi", "map@r", "r_precision"]
-    return table[leading + [column for column in table if column not in leading]]
+    return table[
+        [column for column in leading if column in table] + [column for column in table if column not in leading]
+    ]
 
 
 def recall_columns(table: pd.DataFrame) -> list[str]:
-    return sorted((name for name in table.columns if name.startswith("recall@")), key=k_of)
+    return sorted((name for name in table.columns if re.fullmatch(r"recall@\d+", name)), key=k_of)
+
+
+def score_columns(table: pd.DataFrame) -> list[str]:
+    """The scores that at least one of these rows has."""
+    names = [*recall_columns(table), "nmi", "map@r", "r_precision"]
+    return [name for name in names if name in table and table[name].notna().any()]
 
 
 def k_of(column: str) -> int:
@@ -52,7 +58,11 @@ def write_results(folder: Path, table: pd.DataFrame) -> None:
         orphans = earlier[~earlier.set_index(key).index.isin(table.set_index(key).index)]
         if len(orphans):
             table = _ordered(pd.concat([orphans.assign(stale=True), table], ignore_index=True))
-    with atomic(folder / RESULTS) as temporary:
+    write_table(folder / RESULTS, table)
+
+
+def write_table(file: Path, table: pd.DataFrame) -> None:
+    with atomic(file) as temporary:
         table.to_csv(temporary, index=False)
 
 
@@ -60,24 +70,47 @@ def load_results(folder: str | Path) -> pd.DataFrame:
     """Read results.csv, given it or its folder. Scores are fractions, and NaN where a run has none."""
     given = user_path(folder)
     file = given if given.is_file() else given / RESULTS
-    try:
-        table = pd.read_csv(
-            file,
-            dtype=dict.fromkeys(_TEXT_COLUMNS, str),
-            keep_default_na=False,
-            na_values=[""],
-        )
-    except (OSError, ValueError) as fault:
-        raise InputError(f"Cannot read {file}: {fault}. `dmlbench run` writes it in its --out folder.") from None
-    if absent := [name for name in ("dataset", "loss", "seed", "status", "protocol") if name not in table]:
-        raise InputError(f"{file} has no column {absent[0]!r}. It must be comma-separated, with the header first.")
-    return table.fillna({"altered": "", "error": ""})
+    if not file.is_file():
+        raise InputError(f"There is no {file}. `dmlbench run` writes it in its --out folder.")
+    sheet = read_sheet(file, ("dataset", "loss", "seed", "status", "protocol", "recall@1"), optional=("recall@1",))
+    table = pd.DataFrame({name: _column(sheet, name) for name in sheet.cells.columns})
+    absent: dict[str, Any] = {
+        "stale": False,
+        "altered": "",
+        "error": "",
+        "loss_name": table["loss"].str.partition("(")[0],
+    }
+    if "backbone" in table:
+        # The table was written before these settings existed.
+        absent |= {name: _cell(default) for name, default in PROTOCOL_DEFAULTS.items()}
+    table = table.assign(**{name: value for name, value in absent.items() if name not in table})
+    scored = table["status"].isin(("ok", "collapsed"))
+    sheet.refuse(scored & table["recall@1"].isna(), "status", "says that it was scored, but it has no recall@1")
+    table.loc[~scored, score_columns(table)] = float("nan")
+    repeated = table[~table["stale"]].duplicated(_KEY)
+    sheet.refuse(repeated, "seed", "repeats an earlier row of that protocol, dataset and loss. Keep one of them")
+    return table.reset_index(drop=True)
+
+
+def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
+    if _SCORE.fullmatch(name):
+        scores = sheet.numbers(name)
+        sheet.refuse((scores < 0) | (scores > 1 + 1e-9), name, "is not a fraction from 0 to 1. Write 0.634 or 63.4%")
+        return scores
+    if name in _FLAGS:
+        return sheet.choices(name, ("true", "false", "1", "0", "")).isin(("true", "1"))
+    if name in _NUMBERS:
+        numbers = sheet.numbers(name)
+        return numbers.astype(int) if (numbers % 1 == 0).all() and name not in _AMOUNTS else numbers
+    if name == "seed":
+        return sheet.whole_numbers(name)
+    return sheet.choices(name, STATUSES) if name == "status" else sheet.cells[name]
 
 
 def _row(record: Record, stale: bool) -> dict[str, Any]:
     nan = float("nan")
     scores = [*(f"recall@{k}" for k in record.protocol["k"]), "nmi", "map@r", "r_precision"]
-    settings = record.protocol | record.method | record.environment
+    settings = PROTOCOL_DEFAULTS | record.protocol | record.method | record.environment
     row = {
         "dataset": settings.pop("dataset"),
         "loss": record.loss,
@@ -87,10 +120,13 @@ def _row(record: Record, stale: bool) -> dict[str, Any]:
         "protocol": record.protocol_id,
         "stale": stale,
         "resumed_from_step": record.resumed_from_step,
+        "scored_step": record.scored_step,
         **{name: record.costs.get(name, nan) for name in ("train_seconds", "eval_seconds")},
         **{f"train_{name}": record.train_scores.get(name, nan) for name in ("recall@1", "map@r")},
         **{name: record.scores.get(name, nan) for name in ("queries", "queries_left_out")},
         "loss_name": settings.pop("loss"),
+        "arguments": settings.pop("arguments", {}),
+        **record.written,
         **settings,
         "error": record.error,
         "run": record.name,

@@ -1,22 +1,33 @@
 """timings.csv: one row per loss, shape and environment."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from dmlbench.errors import InputError
 from dmlbench.files import atomic
+from dmlbench.sheets import read_sheet
 
 TIMINGS = "timings.csv"
 TIMINGS_PLOT = "timings.png"
 _KEY = ["loss", "batch", "dim", "per_class", "proxies", "device", "hardware", "threads", "torch"]
+_COUNTS = ("batch", "dim", "proxies", "threads", "rounds")
+_AMOUNTS = ("median_ms", "iqr_ms", "floor_ms", "floor_ratio", "peer_ratio", "peak_mib")
+_UNSTATED = {"proxies": 0, "threads": 1, "kind": "fused"} | dict.fromkeys(
+    ("per_class", "device", "hardware", "torch"), ""
+)
+_UNSTATED |= dict.fromkeys(_AMOUNTS, float("nan"))
 
 
 def check_timings_usable(folder: Path) -> None:
     """Refuse a folder that cannot be written, or whose files of these names are someone else's."""
     if (folder / TIMINGS).exists():
-        load_timings(folder)
+        try:
+            load_timings(folder)
+        except InputError as fault:
+            raise InputError(f"{fault} Move it away, or choose another --out.") from None
     elif (folder / TIMINGS_PLOT).exists():
         raise InputError(f"{folder / TIMINGS_PLOT} would be overwritten. Move it away, or choose another --out.")
     try:
@@ -26,15 +37,14 @@ def check_timings_usable(folder: Path) -> None:
 
 
 def load_timings(folder: Path) -> pd.DataFrame:
-    file = folder / TIMINGS
-    try:
-        table = pd.read_csv(file, dtype={"loss": str, "per_class": str, "torch": str})
-        absent = [column for column in [*_KEY, "median_ms"] if column not in table]
-    except ValueError:
-        absent = _KEY
-    if absent:
-        raise InputError(f"{file} has no column {absent[0]!r}. Move it away, or choose another --out.")
-    return table
+    """Read timings.csv, given it or its folder."""
+    sheet = read_sheet(folder if folder.is_file() else folder / TIMINGS, ("loss", "batch", "dim", "median_ms"))
+    table = sheet.cells.assign(
+        **{name: sheet.numbers(name) for name in _AMOUNTS if name in sheet.cells},
+        **{name: sheet.whole_numbers(name) for name in _COUNTS if name in sheet.cells},
+    )
+    absent: dict[str, Any] = _UNSTATED | {"loss_name": table["loss"].str.partition("(")[0]}
+    return table.assign(**{name: value for name, value in absent.items() if name not in table}).reset_index(drop=True)
 
 
 def add_timings(folder: Path, rows: pd.DataFrame) -> None:

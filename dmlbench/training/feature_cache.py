@@ -17,21 +17,24 @@ _BATCH = {"cpu": 16, "cuda": 128}
 
 
 class FeatureCache(ShardedCache):
-    def __init__(self, images: Images, spec: BackboneSpec, side: int, precision: str, device_kind: str) -> None:
+    def __init__(
+        self, images: Images, spec: BackboneSpec, side: int, interpolation: str, precision: str, device_kind: str
+    ) -> None:
         recipe = {
             "backbone": [spec.name, spec.weights],
-            "view": [side, spec.image_size],
+            "view": [side, interpolation, spec.image_size],
             "precision": [precision, device_kind],
         }
         super().__init__("features", images, recipe)
-        self.spec, self.side, self.precision, self.batch = spec, side, precision, _BATCH[device_kind]
+        self.spec, self.resizing = spec, (side, interpolation)
+        self.precision, self.batch = precision, _BATCH[device_kind]
 
     def compute(self, rows: range, device: str) -> dict[str, NDArray[Any]]:
         backbone = _loaded(self.spec, self.precision, device)
         features = []
         with torch.inference_mode():
             for start in range(0, len(rows), self.batch):
-                resized = (resize_shorter_side(self.images[row], self.side) for row in rows[start:][: self.batch])
+                resized = (resize_shorter_side(self.images[row], *self.resizing) for row in rows[start:][: self.batch])
                 pixels = np.stack([centre(image, self.spec.image_size) for image in resized])
                 features.append(backbone(torch.from_numpy(pixels).to(device)))
         return {"features": torch.cat(features).cpu().numpy()}

@@ -30,7 +30,9 @@ class Inputs:
     def __init__(self, job: Job) -> None:
         self._job = job
         settings, task = job.settings, job.task
-        self._sampler = BalancedSampler(task.labels[task.train], settings.batch_size, settings.per_class)
+        self._sampler = BalancedSampler(
+            task.labels[task.train], settings.batch_size, settings.per_class, settings.replacement
+        )
         self._in_memory: NDArray[Any] | None = None
         if job.on_features:
             shards = [cache.open(shard).get_tensor("features") for cache in job.caches for shard in cache.shards]
@@ -56,14 +58,20 @@ class Inputs:
             return self.plain(rows), labels
         draws = stream(job.seed, "augment", step).random((len(rows), DRAWS_PER_IMAGE)).tolist()
         views = [
-            crop_and_flip(self._whole(row), job.settings.image_size, job.settings.min_crop_area, own)
+            crop_and_flip(
+                self._whole(row), job.settings.image_size, job.settings.min_crop_area, own, job.settings.interpolation
+            )
             for row, own in zip(rows.tolist(), draws, strict=True)
         ]
         return torch.from_numpy(np.stack(views)), labels
 
+    def picture(self, row: int) -> Image.Image:
+        """For showing to a person."""
+        return self._job.task.image(row) if self._job.on_features else Image.fromarray(self._images[row])
+
     def _whole(self, row: int) -> Image.Image:
         if self._job.settings.crop_from == "original":
-            return self._job.task.parts[0][row]
+            return self._job.task.image(row)
         return Image.fromarray(self._images[row])
 
 

@@ -36,6 +36,10 @@ class Learner(nn.Module):
             Adam(self.model.head.named_parameters("head"), settings.lr, settings.weight_decay),
             Adam(self.loss.named_parameters("loss"), settings.proxy_lr, 0),
         ]
+        self._best: dict[str, Tensor] = {}
+        if trains and settings.select == "best_epoch":
+            self._best = {f"best/{name}": tensor.clone() for name, tensor in self.state_dict().items()}
+            self._best |= {"best score": torch.tensor(-1, dtype=torch.float64), "best step": torch.tensor(0)}
 
     def step(self, step: int, inputs: Tensor, labels: Tensor) -> Tensor:
         """Take one step of Adam, and return the loss before it."""
@@ -47,6 +51,20 @@ class Learner(nn.Module):
         for optimiser in self._optimisers:
             optimiser.step(settings.lr_drop**drops)
         return value.detach()
+
+    def keep_if_best(self, score: float, steps_done: int) -> None:
+        if score > self._best["best score"]:
+            self._best["best score"].fill_(score)
+            self._best["best step"].fill_(steps_done)
+            for name, tensor in self.state_dict().items():
+                self._best[f"best/{name}"].copy_(tensor)
+
+    def select(self) -> int:
+        """Go back to the best state that was kept, if any, and return how many steps it had taken."""
+        if not self._best.get("best step"):
+            return self.job.steps
+        self.load_state_dict({name: self._best[f"best/{name}"] for name in self.state_dict()})
+        return int(self._best["best step"])
 
     def save_weights(self, file: Path) -> None:
         _write(file, self.state_dict())
@@ -63,7 +81,8 @@ class Learner(nn.Module):
         return saved["curve"]
 
     def _changing(self) -> dict[str, Tensor]:
-        return self.state_dict() | {name: own for each in self._optimisers for name, own in each.state.items()}
+        moments = {name: own for each in self._optimisers for name, own in each.state.items()}
+        return self.state_dict() | moments | self._best
 
     def _reseed(self, purpose: str, step: int = 0) -> None:
         seed = int(stream(self.job.seed, purpose, step).integers(2**63))

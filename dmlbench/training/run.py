@@ -1,12 +1,10 @@
 """One run: train, embed, score, and write what a reader may want to see again."""
 
-import csv
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +12,15 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from torch import Tensor
 
-from dmlbench.data.task import Rows, Task
-from dmlbench.files import atomic, write_json
-from dmlbench.metrics import evaluate, evaluate_with_classes, mean_distance
+from dmlbench.data.task import Rows
+from dmlbench.files import write_columns
+from dmlbench.metrics import evaluate, mean_distance
 from dmlbench.training.hardware import make_repeatable
 from dmlbench.training.inputs import Inputs, prefetched
 from dmlbench.training.job import Job
 from dmlbench.training.learner import Learner
+from dmlbench.training.retrievals import write_retrievals
+from dmlbench.training.scoring import score_and_save, scored_sets
 
 CHECKPOINT = "checkpoint.safetensors"
 COLLAPSE_DISTANCE = 0.01
@@ -34,6 +34,7 @@ class Outcome:
     status: str
     error: str = ""
     resumed_from_step: int = 0
+    scored_step: int = 0
     scores: dict[str, float] = field(default_factory=dict)
     train_scores: dict[str, float] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
@@ -47,13 +48,14 @@ def run_job(job: Job, folder: Path, device: str, report: Callable[[float], None]
     learner = Learner(job, device, inputs.plain(job.task.train[:1]).shape[1] if job.on_features else 0)
     curve, resumed_from_step = train(learner, inputs, folder / CHECKPOINT, report)
     trained = time.perf_counter()
+    scored_step = learner.select()
     learner.save_weights(folder / "weights.safetensors")
-    _write_columns(folder / "loss_curve.csv", {"step": range(1, len(curve) + 1), "loss": curve.numpy()})
+    write_columns(folder / "loss_curve.csv", {"step": range(1, len(curve) + 1), "loss": curve.numpy()})
     if not curve.isfinite().all():
         outcome = Outcome("diverged", f"The loss was not finite at step {len(curve)}.")
     else:
-        outcome = _score(job.task, embed(learner, inputs, np.arange(len(job.task.labels))), folder)
-    outcome.resumed_from_step = resumed_from_step
+        outcome = _judge(learner, inputs, folder)
+    outcome.resumed_from_step, outcome.scored_step = resumed_from_step, scored_step
     outcome.costs = {
         "train_seconds": round(trained - started, 3),
         "eval_seconds": round(time.perf_counter() - trained, 3),
@@ -80,6 +82,9 @@ def train(learner: Learner, inputs: Inputs, checkpoint: Path, report: Callable[[
         report(done / job.steps)
         if done % _STEPS_BETWEEN_CHECKS == 0 and not curve[done - _STEPS_BETWEEN_CHECKS : done].isfinite().all():
             break
+        if job.settings.select == "best_epoch" and (done % job.steps_per_epoch == 0 or done == job.steps):
+            learner.keep_if_best(_recall_at_1(learner, inputs), done)
+            learner.train()
         if time.monotonic() - saved >= job.settings.checkpoint_seconds:
             learner.save_checkpoint(checkpoint, curve[:done])
             saved = time.monotonic()
@@ -102,22 +107,21 @@ def _loader_threads(learner: Learner) -> int:
     return 0 if learner.device == "cpu" or learner.job.on_features else _GPU_LOADER_THREADS
 
 
-def _score(task: Task, embeddings: NDArray[np.float32], folder: Path) -> Outcome:
+def _recall_at_1(learner: Learner, inputs: Inputs) -> float:
+    task = learner.job.task
+    embeddings = embed(learner, inputs, task.scored)
+    if not np.isfinite(embeddings).all():
+        return np.nan
+    return evaluate(**scored_sets(task, embeddings), k=(1,), nmi=False)["recall@1"]
+
+
+def _judge(learner: Learner, inputs: Inputs, folder: Path) -> Outcome:
+    task = learner.job.task
+    embeddings = embed(learner, inputs, np.arange(len(task.labels)))
     if len(broken := np.flatnonzero(~np.isfinite(embeddings).all(axis=1))):
         return Outcome("diverged", f"The embedding of image {broken[0]} is not finite.")
-    arrays: dict[str, Any] = {"embeddings": embeddings[task.queries], "labels": task.labels[task.queries]}
-    if task.gallery is not None:
-        arrays |= {"gallery": embeddings[task.gallery], "gallery_labels": task.labels[task.gallery]}
-    scores, by_class = evaluate_with_classes(**arrays, k=task.k)
+    scores = score_and_save(task, embeddings[task.scored], folder)
+    write_retrievals(task, embeddings, inputs.picture, folder)
     train_scores = evaluate(embeddings[task.train], task.labels[task.train], k=(1,), nmi=False)
-    with atomic(folder / "embeddings.npz") as temporary:
-        np.savez(temporary, **arrays)
-    write_json(folder / "class_names.json", task.class_names)
-    _write_columns(folder / "per_class.csv", by_class)
-    collapsed = mean_distance(arrays["embeddings"]) < COLLAPSE_DISTANCE
+    collapsed = mean_distance(embeddings[task.queries]) < COLLAPSE_DISTANCE
     return Outcome("collapsed" if collapsed else "ok", scores=scores, train_scores=train_scores)
-
-
-def _write_columns(file: Path, columns: Mapping[str, Iterable[Any]]) -> None:
-    with atomic(file) as temporary, temporary.open("w", newline="", encoding="utf-8") as output:
-        csv.writer(output, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])

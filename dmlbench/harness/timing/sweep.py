@@ -13,7 +13,7 @@ from rich.console import Console
 from dmlbench.analysis.timing_plot import write_timing_plot
 from dmlbench.config.settings import LARGEST_SIDE, Amount, Side, Strict, Threads, split_commas
 from dmlbench.config.spec import BASELINE, parse_spec
-from dmlbench.config.suite import Names
+from dmlbench.config.statements import Names
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
 from dmlbench.harness.arguments import complete_spec, owns_proxies

@@ -1,0 +1,68 @@
+"""What a suite asserts about its results: claims, and the published rows that it sets out to reproduce."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from dmlbench.config.settings import Strict
+
+Names = Annotated[
+    tuple[str, ...], Field(min_length=1), BeforeValidator(lambda one: [one] if isinstance(one, str) else one)
+]
+OVERFITTING = "overfitting"
+COLLAPSES = "collapses"
+
+
+class Claim(Strict):
+    """In each pair, the first loss has a higher (or lower) `measure` than the second."""
+
+    says: str
+    pairs: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)]
+    measure: Annotated[str, Field(pattern=rf"^(recall@[1-9]\d*|nmi|map@r|r_precision|{OVERFITTING}|{COLLAPSES})$")] = (
+        "recall@1"
+    )
+    expect: Literal["higher", "lower"] = "higher"
+    scope: str = ""
+
+
+class Row(Strict):
+    """Picks a row of a published table. Of several methods, the first that has the dataset is taken."""
+
+    method: Names
+    backbone: str | None = None
+    embedding_dim: int | None = None
+    protocol: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_method(cls, written: object) -> object:
+        return written if isinstance(written, dict) else {"method": written}
+
+
+class Published(Strict):
+    source: str
+    rows: dict[str, Row]
+    table: str | None = None
+
+
+class Recipe(Strict):
+    """How one published row was made, in dmlbench's terms."""
+
+    source: str
+    row: Row
+    dataset: str
+    loss: str
+    spec: str
+    settings: dict[str, Any]
+
+
+class Statements(Strict):
+    """`own_rows` are those of the user's own published table."""
+
+    claims: tuple[Claim, ...] = ()
+    recipes: tuple[Recipe, ...] = ()
+    own_rows: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def claimed_losses(self) -> list[str]:
+        return list(dict.fromkeys(loss for claim in self.claims for pair in claim.pairs for loss in pair))

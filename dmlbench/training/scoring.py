@@ -1,0 +1,30 @@
+"""A run's scores, and the embeddings and per-class scores behind them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.data.task import Task
+from dmlbench.files import atomic, write_columns, write_json
+from dmlbench.metrics import evaluate_with_classes
+
+
+def scored_sets(task: Task, embeddings: NDArray[np.float32]) -> dict[str, Any]:
+    """The arguments of `evaluate`, from the embeddings of `task.scored`."""
+    queries = len(task.queries)
+    sets = {"embeddings": embeddings[:queries], "labels": task.labels[task.queries]}
+    if task.gallery is not None:
+        sets |= {"gallery": embeddings[queries:], "gallery_labels": task.labels[task.gallery]}
+    return sets
+
+
+def score_and_save(task: Task, embeddings: NDArray[np.float32], folder: Path) -> dict[str, float]:
+    sets = scored_sets(task, embeddings)
+    scores, by_class = evaluate_with_classes(**sets, k=task.k)
+    with atomic(folder / "embeddings.npz") as temporary:
+        np.savez(temporary, **sets)
+    write_json(folder / "class_names.json", task.class_names)
+    write_columns(folder / "per_class.csv", by_class)
+    return scores
