@@ -7,17 +7,23 @@ from dmlbench import edits as edits  # First, to note the source before any of i
 
 if TYPE_CHECKING:
     from dmlbench import losses
+    from dmlbench.analysis.comparison import compare
+    from dmlbench.analysis.gate.check import check
+    from dmlbench.analysis.report.build import report
     from dmlbench.errors import InputError
     from dmlbench.harness.grid import run
     from dmlbench.harness.timing.sweep import time_losses
     from dmlbench.metrics import evaluate
     from dmlbench.store.table import load_results
 
-__all__ = ["InputError", "evaluate", "load_results", "losses", "run", "time_losses"]
+__all__ = ["InputError", "check", "compare", "evaluate", "load_results", "losses", "report", "run", "time_losses"]
 
 # Imported on first use: torch takes seconds to load, and `dmlbench --help` must not wait for it.
 _HOMES = {
     "InputError": "errors",
+    "check": "analysis.gate.check",
+    "compare": "analysis.comparison",
+    "report": "analysis.report.build",
     "evaluate": "metrics",
     "load_results": "store.table",
     "run": "harness.grid",

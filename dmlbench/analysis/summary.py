@@ -2,65 +2,142 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
+from dmlbench.analysis.statistics import Estimate
+from dmlbench.analysis.table import Table, heading, points
 from dmlbench.config.settings import Protocol
-from dmlbench.store.table import recall_columns
+from dmlbench.errors import InputError
+from dmlbench.store.table import score_columns
 
 _PROTOCOL_COLUMNS = [*Protocol.model_fields, "data"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summary:
-    """One dataset under one protocol. `mean` and `spread` (the sample standard deviation) have a row per loss."""
+    """One dataset under one protocol. `mean` and `spread` (the sample standard deviation) have a row per loss.
 
-    title: str
+    `name` is the dataset, with whatever a reader must know beside each of its numbers.
+    """
+
+    name: str
     notes: list[str]
     rows: pd.DataFrame
     mean: pd.DataFrame
     spread: pd.DataFrame
 
+    @property
+    def dataset(self) -> str:
+        return self.rows["dataset"].iloc[0]
+
+    @property
+    def protocol(self) -> str:
+        return self.rows["protocol"].iloc[0]
+
+    @property
+    def title(self) -> str:
+        return f"{self.name}, protocol {self.protocol}"
+
+    @cached_property
+    def by_loss(self) -> dict[str, pd.DataFrame]:
+        """Each loss's rows, by seed."""
+        return {str(loss): rows.set_index("seed") for loss, rows in self.rows.groupby("loss", sort=False)}
+
     def runs(self, loss: str) -> str:
         """Such as "3 ok" or "2 ok, 1 diverged". Diverged and failed runs have no scores to average."""
-        counts = self.rows["status"][self.rows["loss"] == loss].value_counts()
-        return ", ".join(f"{count} {status}" for status, count in counts.items())
+        return ", ".join(f"{count} {status}" for status, count in self.by_loss[loss]["status"].value_counts().items())
 
     def label(self, loss: str) -> str:
         """The loss's name, with its runs where any is not ok."""
-        all_ok = (self.rows["status"][self.rows["loss"] == loss] == "ok").all()
-        return loss if all_ok else f"{loss} ({self.runs(loss)})"
+        return loss if (self.by_loss[loss]["status"] == "ok").all() else f"{loss} ({self.runs(loss)})"
 
-    def percent(self, loss: str, score: str) -> str:
-        mean, spread = 100 * self.mean[score][loss], 100 * self.spread[score][loss]
-        if pd.isna(mean):
-            return "-"
-        return f"{mean:.1f}" if pd.isna(spread) else f"{mean:.1f} ± {spread:.1f}"
+    def estimate(self, loss: str, score: str) -> Estimate:
+        return Estimate.of(self.by_loss[loss][score].dropna())
+
+    def percent(self, loss: str, score: str, interval: bool = False) -> str:
+        mean = points(self.mean[score][loss])
+        spread = self.estimate(loss, score).margin() if interval else self.spread[score][loss]
+        return mean if pd.isna(spread) else f"{mean} ± {points(spread)}"
+
+    def table(self, interval: bool = False) -> Table:
+        """The best mean of each score is bold."""
+        scores, losses = list(self.mean.columns), list(self.mean.index)
+        rows = [[loss, *(self.percent(loss, score, interval) for score in scores), self.runs(loss)] for loss in losses]
+        best = (self.mean == self.mean.max()).to_numpy().nonzero()
+        bold = frozenset((int(row), int(column) + 1) for row, column in zip(*best, strict=True))
+        kind = "half of its 95% confidence interval" if interval else "standard deviation"
+        notes = [*self.notes, f"Scores are in percent: mean ± {kind} over seeds."]
+        if (self.rows.groupby("loss")["recall@1"].count() == 1).any():
+            notes.append("One seed gives no interval.")
+        return Table(
+            self.title,
+            ["loss", *map(heading, scores), "runs"],
+            rows,
+            notes,
+            bold,
+            {"dataset": self.name, "protocol": self.protocol},
+        )
 
 
 def summarise(results: pd.DataFrame) -> Iterator[Summary]:
     """Stale rows are left out, and counted in a note."""
     for _, of_dataset in results.groupby("dataset", sort=False):
-        differing = differing_settings(of_dataset)
-        for protocol, rows in of_dataset.groupby("protocol", sort=False):
+        differing = differing_settings(of_dataset[~of_dataset["stale"]])
+        for _, rows in of_dataset.groupby("protocol", sort=False):
             first, current = rows.iloc[0], rows[~rows["stale"]]
             if current.empty:
                 continue
             notes = []
             if first["altered"]:
                 notes.append(f"Altered data, not comparable with published scores: {first['altered']}.")
-            if differing:
-                own = ", ".join(f"{name} = {first[name]}" for name in differing)
-                notes.append(f"Not comparable with this dataset's other protocols: here {own}.")
+            if first.get("select") == "best_epoch" and first["split"] == "test":
+                notes.append("Each score is from the epoch with the best test Recall@1, and so is optimistic.")
+            own = [f"{name} = {first[name]}" for name in differing]
+            if own:
+                notes.append(f"Not comparable with this dataset's other protocols: here {', '.join(own)}.")
             if stale := len(rows) - len(current):
                 notes.append(f"Stale runs left out: {stale}.")
-            scores = [name for name in recall_columns(rows) if rows[name].notna().any() or name == "recall@1"]
-            by_loss = current.groupby("loss", sort=False)[[*scores, "nmi", "map@r", "r_precision"]]
-            copy = " (altered copy)" if first["altered"] else ""
-            title = f"{first['dataset']}{copy}, {first['split']} classes, protocol {protocol}"
-            yield Summary(title, notes, current, by_loss.mean(), by_loss.std())
+            by_loss = current.groupby("loss", sort=False)[score_columns(current) or ["recall@1"]]
+            # The split shows in the name already.
+            own = [setting for setting in own if not setting.startswith(("split ", "data "))]
+            yield Summary(_name(first, own), notes, current, by_loss.mean(), by_loss.std())
+
+
+def current_summaries(results: pd.DataFrame) -> list[Summary]:
+    if summaries := list(summarise(results)):
+        return summaries
+    raise InputError("Every row of the results is stale. Repeat `dmlbench run`.")
+
+
+def _name(row: "pd.Series[str]", settings: list[str]) -> str:
+    split = row.get("split", "test")
+    marks = {
+        "altered copy": row["altered"],
+        "validation": split == "validation",
+        f"best {split} epoch": row.get("select") == "best_epoch",
+    }
+    remarks = [mark for mark, applies in marks.items() if applies] + settings[:2]
+    return f"{row['dataset']} ({', '.join(remarks)})" if remarks else row["dataset"]
 
 
 def differing_settings(results: pd.DataFrame) -> list[str]:
     """The protocol settings that stop these rows from being compared."""
-    return [name for name in _PROTOCOL_COLUMNS if results[name].nunique(dropna=False) > 1]
+    return [name for name in _PROTOCOL_COLUMNS if name in results and results[name].nunique(dropna=False) > 1]
+
+
+def protocol_difference(ours: Summary, theirs: Summary) -> str:
+    """Such as "steps is 100, not 300"."""
+    both = pd.concat([ours.rows.iloc[:1], theirs.rows.iloc[:1]], join="inner")
+    differences = [
+        "the data differ" if name == "data" else "{} is {}, not {}".format(name, *map(shown, both[name]))
+        for name in differing_settings(both)
+    ]
+    return "; ".join(differences) or f"the protocol is {ours.protocol}, not {theirs.protocol}"
+
+
+def shown(setting: object) -> str:
+    if isinstance(setting, float):
+        return "unset" if pd.isna(setting) else f"{setting:.10g}"
+    return "unset" if setting is None or setting == "" else str(setting)

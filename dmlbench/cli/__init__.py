@@ -5,7 +5,10 @@ import sys
 
 import typer
 
+from dmlbench.cli.check import CHECK_EXAMPLES, check_command
+from dmlbench.cli.compare import COMPARE_EXAMPLES, compare_command
 from dmlbench.cli.listing import list_command
+from dmlbench.cli.report import REPORT_EXAMPLES, report_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
 from dmlbench.cli.time import TIME_EXAMPLES, time_command
 from dmlbench.errors import InputError
@@ -20,6 +23,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run", epilog=RUN_EXAMPLES)(run_command)
+app.command("report", epilog=REPORT_EXAMPLES)(report_command)
+app.command("check", epilog=CHECK_EXAMPLES)(check_command)
+app.command("compare", epilog=COMPARE_EXAMPLES)(compare_command)
 app.command("time", epilog=TIME_EXAMPLES)(time_command)
 app.command("list")(list_command)
 

@@ -42,7 +42,7 @@ def run_command(
 ) -> None:
     """Train and score each loss of a suite. Finished runs are reused."""
     settings = dict(_assignment(text) for text in assignments or [])
-    from dmlbench.cli.tables import print_plan, print_results
+    from dmlbench.cli.tables import print_claims, print_plan, print_results
     from dmlbench.harness.grid import output_path, run
 
     try:
@@ -66,6 +66,8 @@ def run_command(
         print_plan(rows)
         return
     print_results(rows, output_path(suite, out))
+    if claims:
+        print_claims(output_path(suite, out))
     if (rows["status"] == "failed").any():
         raise typer.Exit(1)
 

@@ -21,9 +21,8 @@ import loky
 import numpy as np
 
 from dmlbench.source import sources
-from dmlbench.startup import collect_garbage_rarely
+from dmlbench.startup import THREAD_VARIABLES, collect_garbage_rarely
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _ENVIRONMENT = {
     # cuBLAS repeats its bits only with a fixed workspace.
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",
@@ -32,6 +31,8 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**32),
 }
 _POLL_SECONDS = 0.25
+# Rare, as each look interrupts a kernel that is being timed.
+_PARENT_POLL_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ class Crew:
         if slot in self._workers and self._workers[slot][0] != errand.threads:
             self._dismiss(slot)
         if slot not in self._workers:
-            environment = _ENVIRONMENT | dict.fromkeys(_THREAD_VARIABLES, str(errand.threads))
+            environment = _ENVIRONMENT | dict.fromkeys(THREAD_VARIABLES, str(errand.threads))
             executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
             self._workers[slot] = errand.threads, executor
         self._shares[slot] = 0
@@ -106,7 +107,7 @@ class Crew:
 def _start(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_PARENT_POLL_SECONDS)
         os._exit(1)
 
     collect_garbage_rarely()

@@ -10,7 +10,7 @@ import loky
 import pandas as pd
 from rich.console import Console
 
-from dmlbench.analysis.plots import write_plots
+from dmlbench.analysis.plots.scores import write_score_plots
 from dmlbench.analysis.summary import summarise
 from dmlbench.config.suite import load_suite
 from dmlbench.edits import refuse_edited_source
@@ -30,7 +30,6 @@ from dmlbench.store.table import to_table, write_results
 from dmlbench.training.hardware import find_devices
 
 _SECONDS_BETWEEN_TABLES = 30
-_MOST_PANELS = 12
 
 
 def run(
@@ -90,7 +89,7 @@ def run(
             table = _collect(plan)
     with plan.out.lock:
         if summaries := list(summarise(table)):
-            write_plots(plan.out.path, summaries[-_MOST_PANELS:])
+            write_score_plots(plan.out.path, summaries)
     return table[table["run"].isin([run.record.name for run in plan.runs])].reset_index(drop=True)
 
 

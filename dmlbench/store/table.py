@@ -66,10 +66,14 @@ def write_table(file: Path, table: pd.DataFrame) -> None:
         table.to_csv(temporary, index=False)
 
 
+def results_file(folder: str | Path) -> Path:
+    given = user_path(folder)
+    return given if given.is_file() else given / RESULTS
+
+
 def load_results(folder: str | Path) -> pd.DataFrame:
     """Read results.csv, given it or its folder. Scores are fractions, and NaN where a run has none."""
-    given = user_path(folder)
-    file = given if given.is_file() else given / RESULTS
+    file = results_file(folder)
     if not file.is_file():
         raise InputError(f"There is no {file}. `dmlbench run` writes it in its --out folder.")
     sheet = read_sheet(file, ("dataset", "loss", "seed", "status", "protocol", "recall@1"), optional=("recall@1",))

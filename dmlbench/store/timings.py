@@ -7,8 +7,8 @@ import pandas as pd
 from filelock import FileLock
 
 from dmlbench.errors import InputError
-from dmlbench.files import atomic
 from dmlbench.sheets import read_sheet
+from dmlbench.store.table import write_table
 
 TIMINGS = "timings.csv"
 TIMINGS_PLOT = "timings.png"
@@ -48,8 +48,11 @@ def load_timings(folder: Path) -> pd.DataFrame:
 
 
 def add_timings(folder: Path, rows: pd.DataFrame) -> None:
+    with FileLock(folder / ".timings.lock"):
+        earlier = load_timings(folder) if (folder / TIMINGS).exists() else None
+        write_table(folder / TIMINGS, merged_timings(earlier, rows.round(5)))
+
+
+def merged_timings(earlier: pd.DataFrame | None, rows: pd.DataFrame) -> pd.DataFrame:
     """Earlier rows are kept, except those that these measure again."""
-    with FileLock(folder / ".timings.lock"), atomic(folder / TIMINGS) as temporary:
-        earlier = [load_timings(folder)] if (folder / TIMINGS).exists() else []
-        table = pd.concat([*earlier, rows.round(5)]).drop_duplicates(_KEY, keep="last")
-        table.to_csv(temporary, index=False)
+    return pd.concat([earlier, rows]).drop_duplicates(_KEY, keep="last")

@@ -46,7 +46,7 @@ def test_what_changes_protocol_and_identity(tmp_path, change, new_protocol, new_
         ("data/glyphs.py", {"none", "triplet", "histogram"}),
         ("data/load.py", {"none", "triplet", "histogram"}),
         ("losses/registry.py", set()),
-        ("analysis/plots.py", set()),
+        ("analysis/plots/scores.py", set()),
         ("data/cars196.py", set()),
     ],
 )

@@ -10,7 +10,7 @@ import torch
 
 import dmlbench
 from dmlbench import losses
-from dmlbench.analysis.timing_plot import exponent
+from dmlbench.analysis.plots.timings import exponent
 from dmlbench.config.spec import parse_spec
 from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.timing import clock, measure

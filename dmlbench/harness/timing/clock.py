@@ -2,8 +2,8 @@
 
 import ctypes
 import math
-import os
 import re
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -34,18 +34,29 @@ def race(contenders: Sequence[Work], seconds: float, device: str) -> NDArray[np.
 
 
 def _turn(work: Work, calls: int, device: str) -> float:
-    # One thread's CPU time is its wall time on a quiet machine, and stays so when other processes cut in.
-    # Windows counts it too coarsely.
-    alone = device == "cpu" and torch.get_num_threads() == 1 and os.name == "posix"
-    now = time.thread_time if alone else time.perf_counter
+    """One thread's CPU time is its wall time on a quiet machine, and stays so when other processes cut in.
+
+    It misses time spent waiting, so wall time is taken for a turn in which the thread chose to sleep.
+    """
     if calls > 1:
         work()  # The last contender has filled the processor's caches with its own data.
     _wait_for(device)
-    started = now()
+    sleeps, wall, cpu = _sleeps(), time.perf_counter(), time.thread_time()
     for _ in range(calls):
         work()
     _wait_for(device)
-    return (now() - started) / calls
+    cpu, wall = time.thread_time() - cpu, time.perf_counter() - wall
+    alone = device == "cpu" and torch.get_num_threads() == 1 and _sleeps() == sleeps
+    return (cpu if alone else wall) / calls
+
+
+def _sleeps() -> float:
+    """NaN, which equals nothing, where the system does not count them by thread."""
+    if sys.platform != "linux":
+        return math.nan
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
 def _wait_for(device: str) -> None:

@@ -10,7 +10,7 @@ import torch
 from pydantic import BeforeValidator, Field
 from rich.console import Console
 
-from dmlbench.analysis.timing_plot import write_timing_plot
+from dmlbench.analysis.plots.timings import write_timing_plot
 from dmlbench.config.settings import LARGEST_SIDE, Amount, Side, Strict, Threads, split_commas
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.statements import Names

@@ -1,0 +1,82 @@
+"""Claims, each judged per dataset: it holds, it is reversed, or these seeds leave it undecided."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.pairing import Pairing, pair
+from dmlbench.analysis.statistics import ALPHA, holm
+from dmlbench.analysis.summary import Summary
+from dmlbench.analysis.table import Table, heading, interval, points, probability
+from dmlbench.config.statements import COLLAPSES, OVERFITTING, Claim
+
+_VERDICTS = {1: "holds", -1: "reversed", 0: "undecided"}
+_MEASURES = {OVERFITTING: "training minus test Recall@1", COLLAPSES: "the share of runs that collapsed"}
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    pairing: Pairing
+    corrected_p: float
+    verdict: str
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedClaim:
+    claim: Claim
+    judgements: list[Judgement]
+    not_run: list[str]
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, [self.claim.says, self.claim.scope]))
+
+    def table(self) -> Table:
+        measure = _MEASURES.get(self.claim.measure) or heading(self.claim.measure)
+        notes = [
+            f"Differences are in points of {measure}, paired by seed; the claim expects them to be"
+            f" {'positive' if self.claim.expect == 'higher' else 'negative'}. A verdict needs p under {ALPHA}, after"
+            " Holm's correction within this table."
+        ]
+        header = ["dataset", "loss", "against", "seeds", "difference", "95% interval", "Holm p", "NMI", "verdict", ""]
+        rows = [_cells(judgement) for judgement in self.judgements]
+        return Table(self.title, header, rows, (notes if rows else []) + self.not_run)
+
+
+def judge(claims: Iterable[Claim], summaries: list[Summary]) -> list[JudgedClaim]:
+    return [_judge(claim, summaries) for claim in claims]
+
+
+def _judge(claim: Claim, summaries: list[Summary]) -> JudgedClaim:
+    pairings, not_run = [], []
+    for wanted in claim.pairs:
+        lacking = []
+        for summary in summaries:
+            loss, baseline = (find_loss(name, summary.by_loss) for name in wanted)
+            if loss and baseline:
+                pairings.append(pair(summary, loss, baseline, claim.measure))
+            else:
+                lacking.append(summary.name)
+        if lacking:
+            not_run.append(f"Not run on {', '.join(lacking)}: {' against '.join(wanted)}. `run --claims` adds it.")
+    sign = 1 if claim.expect == "higher" else -1
+    judgements = [
+        Judgement(pairing, p, _VERDICTS[sign * pairing.direction(p)])
+        for pairing, p in zip(pairings, holm([pairing.p for pairing in pairings]), strict=True)
+    ]
+    return JudgedClaim(claim, judgements, not_run)
+
+
+def _cells(judgement: Judgement) -> list[str]:
+    pairing = judgement.pairing
+    estimate, counted = pairing.estimate, pairing.measure == COLLAPSES
+    nmi = pair(pairing.summary, pairing.loss, pairing.baseline, "nmi").estimate
+    return [
+        *(pairing.summary.name, pairing.loss, pairing.baseline, str(len(pairing.differences))),
+        points(estimate.mean, "+"),
+        "-" if counted else interval(estimate.mean, estimate.margin()),
+        probability(judgement.corrected_p),
+        points(nmi.mean, "+"),
+        judgement.verdict,
+        pairing.remark() or ("no run collapsed" if counted else ""),
+    ]

@@ -1,0 +1,137 @@
+"""Is a loss really better than a baseline? Paired differences, intervals, corrected tests and ranks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.pairing import Pairing, pair
+from dmlbench.analysis.statistics import ALPHA, POWER, Estimate, holm, over_classes
+from dmlbench.analysis.summary import Summary, current_summaries, protocol_difference
+from dmlbench.analysis.table import Table, heading, interval, points, probability
+from dmlbench.config.spec import BASELINE
+from dmlbench.errors import InputError, unknown
+from dmlbench.store.artifacts import Artifacts
+from dmlbench.store.table import load_results, results_file, score_columns
+
+_VERDICTS = {1: "better", -1: "worse", 0: "undecided"}
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """`differences` has a row per dataset and loss, in fractions. `ranks` has a column per dataset."""
+
+    baseline: str
+    metric: str
+    differences: pd.DataFrame
+    ranks: pd.DataFrame
+    notes: list[str]
+
+    def tables(self) -> list[Table]:
+        header = ["dataset", "loss", "seeds", "difference", "95% over seeds", "95% over classes", "Holm p"]
+        rows = [
+            [
+                *(row["name"], row["loss"], str(row["seeds"]), points(row["difference"], "+", 2)),
+                *(interval(row["difference"], row[margin], 2) for margin in ("margin", "class_margin")),
+                *(probability(row["p_holm"]), points(row["detectable"], digits=2), row["verdict"], row["remark"]),
+            ]
+            for row in self.differences.to_dict("records")
+        ]
+        title = f"{heading(self.metric)} minus that of {self.baseline}, in points, paired by seed"
+        tables = [Table(title, [*header, "detectable", "verdict", ""], rows, self.notes)]
+        if self.ranks.shape[1] > 2:
+            ranked = [[str(loss), *(f"{rank:.3g}" for rank in ranks)] for loss, ranks in self.ranks.iterrows()]
+            note = "Ranks are among the losses that have a score on every dataset; 1 is best."
+            tables.append(Table(f"Ranks by mean {heading(self.metric)}", ["loss", *self.ranks.columns], ranked, [note]))
+        return tables
+
+
+def compare(folder: str | Path, baseline: str, metric: str = "recall@1") -> Comparison:
+    """Compare each loss of a folder's results.csv, or of that file, with `baseline`."""
+    results = load_results(folder)
+    return compare_summaries(current_summaries(results), baseline, metric, Artifacts(results_file(folder).parent))
+
+
+def compare_summaries(summaries: list[Summary], baseline: str, metric: str, artifacts: Artifacts) -> Comparison:
+    rows = pd.concat(summary.rows for summary in summaries)
+    metric = known_metric(metric, rows)
+    if (found := find_loss(baseline, rows["loss"].unique())) is None:
+        raise unknown("baseline", baseline, rows["loss"].unique())
+    having = [summary for summary in summaries if found in summary.by_loss]
+    pairings = [pair(summary, loss, found, metric) for summary in having for loss in summary.by_loss if loss != found]
+    apart = [_why_apart(summary, having, found) for summary in summaries if summary not in having]
+    if not pairings or (apart and all(pairing.loss == BASELINE for pairing in pairings)):
+        raise InputError(" ".join([f"No other loss shares a protocol with {found}.", *apart]))
+    corrected = holm([pairing.p for pairing in pairings])
+    tests = max(1, int(np.isfinite(corrected).sum()))
+    differences = pd.DataFrame(
+        [_row(pairing, p, tests, artifacts) for pairing, p in zip(pairings, corrected, strict=True)]
+    )
+    notes = [
+        f"A verdict needs a paired t-test with p under {ALPHA} after Holm's correction for {tests} tests. The"
+        " intervals are not corrected.",
+        f"These seeds would find a true gap of the detectable size {POWER:.0%} of the time, or more often.",
+        "A verdict is about these test classes. The interval over classes shows what other classes might give."
+        if differences["class_margin"].notna().any()
+        else f"There is no interval over classes: that needs each run's per-class {heading(metric)}.",
+    ]
+    return Comparison(found, metric, differences, _ranks(having, metric), notes + apart)
+
+
+def known_metric(typed: str, rows: pd.DataFrame) -> str:
+    metric = typed.strip().lower().replace("-", "_")
+    if metric not in score_columns(rows):
+        raise unknown("metric", typed, score_columns(rows))
+    return metric
+
+
+def _row(pairing: Pairing, corrected_p: float, tests: int, artifacts: Artifacts) -> dict[str, object]:
+    estimate = pairing.estimate
+    return {
+        "dataset": pairing.summary.dataset,
+        "name": pairing.summary.name,
+        "protocol": pairing.summary.protocol,
+        "loss": pairing.loss,
+        "seeds": len(pairing.differences),
+        "difference": estimate.mean,
+        "margin": estimate.margin(),
+        "class_margin": _over_classes(pairing, artifacts).margin(),
+        "p": pairing.p,
+        "p_holm": corrected_p,
+        "detectable": estimate.detectable(ALPHA / 2 / tests),
+        "verdict": _VERDICTS[pairing.direction(corrected_p)],
+        "remark": pairing.remark(),
+    }
+
+
+def _over_classes(pairing: Pairing, artifacts: Artifacts) -> Estimate:
+    """Of each class's difference, averaged over the paired seeds."""
+    by_seed = []
+    for seed in pairing.differences.index:
+        runs = (pairing.summary.by_loss[loss].loc[seed] for loss in (pairing.loss, pairing.baseline))
+        ours, theirs = (artifacts.per_class(run.get("run", "")) for run in runs)
+        if ours is None or theirs is None or pairing.measure not in ours:
+            return Estimate(np.nan)
+        by_seed.append(ours[pairing.measure] - theirs[pairing.measure])
+        queries = ours["queries"]
+    return over_classes(np.mean(by_seed, axis=0), queries) if by_seed else Estimate(np.nan)
+
+
+def _why_apart(summary: Summary, having: list[Summary], baseline: str) -> str:
+    losses = ", ".join(loss for loss in summary.by_loss if loss != BASELINE) or BASELINE
+    other = next((other for other in having if other.dataset == summary.dataset), None)
+    reason = f"{baseline} has not run on it" if other is None else protocol_difference(summary, other)
+    return f"Not compared: {losses} on {summary.dataset}, where {reason}."
+
+
+def _ranks(summaries: list[Summary], metric: str) -> pd.DataFrame:
+    distinct = len({summary.name for summary in summaries}) == len(summaries)
+    means = {
+        summary.name if distinct else summary.title: summary.mean[metric]
+        for summary in summaries
+        if metric in summary.mean
+    }
+    ranks = pd.DataFrame(means).dropna().rank(ascending=False)
+    return ranks.assign(**{"mean rank": ranks.mean(axis=1)}).sort_values("mean rank", kind="stable")

@@ -1,0 +1,141 @@
+"""Finds a folder's reference, and checks the folder against it or accepts it in its place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dmlbench.analysis.gate.findings import NOT_CHECKED, Finding, Verdict
+from dmlbench.analysis.gate.scores import check_scores
+from dmlbench.analysis.gate.timings import GROUP, check_timings
+from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.summary import current_summaries, summarise
+from dmlbench.config.suite import load_suite
+from dmlbench.errors import InputError, unknown
+from dmlbench.files import user_path
+from dmlbench.store.bundled import BUNDLED_RESULTS
+from dmlbench.store.folder import RESULTS
+from dmlbench.store.statements import family_of, statements_of
+from dmlbench.store.table import write_table
+from dmlbench.store.tables import Tables, load_tables
+from dmlbench.store.timings import TIMINGS, merged_timings
+
+
+@dataclass(frozen=True)
+class _Reference:
+    name: str
+    tables: Tables
+    optional: Sequence[str] = ()
+
+
+def check(
+    folder: str | Path,
+    against: str | Path | None = None,
+    *,
+    datasets: Sequence[str] | None = None,
+    losses: Sequence[str] | None = None,
+) -> Verdict:
+    """Gate a folder's results.csv and timings.csv against another's, by default its suite's bundled reference.
+
+    `datasets` and `losses` narrow what must be there. A reference of another protocol raises `InputError`.
+    """
+    ours = load_tables(folder)
+    if against is not None and user_path(against).resolve() == user_path(folder).resolve():
+        raise InputError(f"{folder} cannot fail against itself. Give --against another folder.")
+    reference = _bundled(ours) if against is None else _Reference(str(against), load_tables(against))
+    ours, theirs = (_narrowed(tables, reference.tables, datasets, losses) for tables in (ours, reference.tables))
+    findings = []
+    if ours.results is not None and theirs.results is not None:
+        findings += check_scores(current_summaries(ours.results), current_summaries(theirs.results), reference.optional)
+    else:
+        findings.append(_absent("scores", RESULTS, ours.results is None))
+    if ours.timings is not None and theirs.timings is not None:
+        findings += check_timings(ours.timings, theirs.timings)
+    else:
+        findings.append(_absent(GROUP, TIMINGS, ours.timings is None))
+    if all(finding.outcome == NOT_CHECKED for finding in findings):
+        reasons = "; ".join(dict.fromkeys(f"{finding.group} not checked, {finding.detail}" for finding in findings))
+        raise InputError(f"Nothing could be checked against {reference.name}: {reasons}.")
+    return Verdict(reference.name, findings)
+
+
+def accept(folder: str | Path, reference: str | Path) -> list[Path]:
+    """Make the folder's current rows the reference, and return the files written.
+
+    Scores are replaced whole. Timings of other hardware or shapes are kept.
+    """
+    ours, target = load_tables(folder), user_path(reference)
+    if target.suffix == ".csv" or target.is_file():
+        raise InputError(f"{target} must be a folder, which will hold {RESULTS} and {TIMINGS}.")
+    if (target / "records").exists():
+        raise InputError(f"{target} holds runs of its own. Keep the reference in another folder.")
+    # Reading them first refuses files of these names that are someone else's.
+    earlier = load_tables(target) if any((target / name).exists() for name in (RESULTS, TIMINGS)) else None
+    tables = {}
+    if ours.results is not None:
+        rows = pd.concat(summary.rows for summary in current_summaries(ours.results))
+        if failed := int((rows["status"] == "failed").sum()):
+            raise InputError(f"{failed} runs in {folder} failed. Repeat `dmlbench run` before you accept it.")
+        tables[target / RESULTS] = rows.sort_values("seed", kind="stable").sort_values(
+            ["dataset", "loss"], kind="stable"
+        )
+    if ours.timings is not None:
+        tables[target / TIMINGS] = merged_timings(earlier.timings if earlier else None, ours.timings)
+    for file, table in tables.items():
+        write_table(file, table)
+    return list(tables)
+
+
+def _bundled(ours: Tables) -> _Reference:
+    timings = load_tables(BUNDLED_RESULTS / "timings").timings
+    if ours.results is None:
+        return _Reference("the bundled timings", Tables(BUNDLED_RESULTS, None, timings))
+    folders = {file.parent.name: file.parent for file in sorted(BUNDLED_RESULTS.glob(f"*/{RESULTS}"))}
+    family = family_of(ours.results) or _family_by_protocol(ours.results, folders)
+    if family not in folders:
+        raise InputError(
+            f"There is no bundled reference for {family or 'these results'}, only for {', '.join(folders)}. Name one"
+            " with --against DIR; add --accept to make it from this folder."
+        )
+    suite = load_suite(family)
+    optional = [loss for loss in statements_of(suite).claimed_losses if loss not in suite.losses]
+    tables = Tables(folders[family], load_tables(folders[family]).results, timings)
+    return _Reference(f"the bundled reference of {family}", tables, optional)
+
+
+def _family_by_protocol(results: pd.DataFrame, folders: dict[str, Path]) -> str:
+    for name, folder in folders.items():
+        if (theirs := load_tables(folder).results) is not None and theirs["protocol"].isin(results["protocol"]).any():
+            return name
+    return ""
+
+
+def _narrowed(
+    tables: Tables, reference: Tables, datasets: Sequence[str] | None, losses: Sequence[str] | None
+) -> Tables:
+    results, timings = tables.results, tables.timings
+    for kind, wanted in (("dataset", datasets), ("loss", losses)):
+        known = {
+            name
+            for table in (reference.results, reference.timings)
+            if table is not None
+            for name in table.get(kind, [])
+        }
+        for name in wanted or []:
+            if find_loss(name, known) is None:
+                raise unknown(f"{kind} of the reference", name, sorted(known))
+    if results is not None and datasets:
+        results = results[results["dataset"].isin(datasets)]
+    if losses:
+        results, timings = (
+            None if table is None else table[[find_loss(loss, losses) is not None for loss in table["loss"]]]
+            for table in (results, timings)
+        )
+    if results is not None and not any(summarise(results)) and (datasets or losses):
+        raise InputError(f"{tables.folder} has no current run of {', '.join([*(datasets or []), *(losses or [])])}.")
+    return Tables(tables.folder, results, timings)
+
+
+def _absent(group: str, file: str, here: bool) -> Finding:
+    return Finding(group, "all", NOT_CHECKED, f"{'this folder' if here else 'the reference'} has no {file}")

@@ -1,0 +1,144 @@
+"""Gates the scores: nothing missing, no more bad runs, and no drop beyond chance."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.analysis.gate.findings import FAILED, NOT_CHECKED, PASSED, Finding
+from dmlbench.analysis.gate.limits import ALARM_RATES, ASSUMED_SPREAD, Spread, by_pairs, by_spread, spreads
+from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.summary import Summary, differing_settings, protocol_difference
+from dmlbench.analysis.table import heading, points
+from dmlbench.config.settings import Method
+from dmlbench.errors import InputError
+
+_ENVIRONMENT = ("device", "hardware", "threads", "precision", "kernel_switches", "libraries")
+_METHOD = ("loss_name", "arguments", *Method.model_fields)
+# A spreadsheet keeps 15 digits.
+_SAME = 1e-12
+
+
+def check_scores(ours: list[Summary], reference: list[Summary], optional: Collection[str] = ()) -> list[Finding]:
+    """The `optional` losses of the reference may be absent."""
+    twins = {theirs: next((mine for mine in ours if _same_protocol(mine, theirs)), None) for theirs in reference}
+    _refuse_other_protocols(ours, twins)
+    tests = sum(len(theirs.by_loss) for theirs, mine in twins.items() if mine)
+    findings = []
+    for theirs, mine in twins.items():
+        if mine is None:
+            findings.append(Finding(theirs.name, "all", FAILED, f"missing: no current run of {theirs.title}"))
+        else:
+            findings += _check_protocol(mine, theirs, tests, optional)
+    unmatched = [mine for mine in ours if mine not in twins.values()]
+    return findings + [
+        Finding(mine.name, "all", NOT_CHECKED, f"the reference lacks {mine.title}") for mine in unmatched
+    ]
+
+
+def _same_protocol(mine: Summary, theirs: Summary) -> bool:
+    if (mine.dataset, mine.protocol) != (theirs.dataset, theirs.protocol):
+        return False
+    return not differing_settings(pd.concat([mine.rows.iloc[:1], theirs.rows.iloc[:1]], join="inner"))
+
+
+def _refuse_other_protocols(ours: list[Summary], twins: dict[Summary, Summary | None]) -> None:
+    matched = {theirs.dataset for theirs, mine in twins.items() if mine}
+    for theirs in twins:
+        for mine in reversed(ours):
+            if mine.dataset == theirs.dataset and mine.dataset not in matched:
+                raise InputError(
+                    f"The reference is of another protocol on {mine.dataset}: here {protocol_difference(mine, theirs)}."
+                    " Run with its settings, or make your own reference with --against DIR --accept."
+                )
+    if not matched:
+        here, there = (", ".join(dict.fromkeys(summary.dataset for summary in side)) for side in (ours, twins))
+        raise InputError(f"The reference is of another protocol: it has {there}, and these results {here}.")
+
+
+def _check_protocol(mine: Summary, theirs: Summary, tests: int, optional: Collection[str]) -> Iterator[Finding]:
+    scores = [score for score in ALARM_RATES if score in theirs.mean and score in mine.rows]
+    spread = {
+        score: spreads({loss: rows[score].dropna().to_numpy() for loss, rows in theirs.by_loss.items()})
+        for score in scores
+    }
+    names = {loss: find_loss(loss, mine.by_loss) for loss in theirs.by_loss}
+    for loss, name in names.items():
+        if name is None and loss in optional:
+            yield Finding(mine.name, loss, NOT_CHECKED, "only `run --claims` runs it")
+        elif name is None:
+            yield Finding(mine.name, loss, FAILED, "missing: the reference has it, and these results no current run")
+        else:
+            of_loss = {score: spread[score][loss] for score in scores if loss in spread[score]}
+            outcome, detail = _check_loss(mine.by_loss[name], theirs.by_loss[loss], of_loss, tests)
+            yield Finding(mine.name, name, outcome, detail)
+    for loss in mine.by_loss:
+        if loss not in names.values():
+            yield Finding(mine.name, loss, NOT_CHECKED, "the reference lacks it")
+    for score in ALARM_RATES:
+        if score not in scores:
+            yield Finding(mine.name, "all", NOT_CHECKED, f"{heading(score)} is not in both tables")
+
+
+def _check_loss(ours: pd.DataFrame, theirs: pd.DataFrame, spread: dict[str, Spread], tests: int) -> tuple[str, str]:
+    bad, allowed_bad = (rows["status"][rows["status"] != "ok"] for rows in (ours, theirs))
+    if len(bad) > len(allowed_bad) or (spread and ours["recall@1"].isna().all()):
+        seeds = ", ".join(f"seed {seed} {status}" for seed, status in bad.items())
+        return FAILED, f"{seeds}; the reference has {len(allowed_bad)} of {len(theirs)} runs that are not ok"
+    if not spread:
+        return NOT_CHECKED, "the reference has no scored run of it"
+    shared = [seed for seed in ours.index if seed in theirs.index]
+    paired = [seed for seed in shared if not _differing(ours.loc[[seed]], theirs.loc[[seed]], _ENVIRONMENT)]
+    columns = list(spread)
+    identical = bool(shared) and np.allclose(
+        ours.loc[shared, columns], theirs.loc[shared, columns], rtol=0, atol=_SAME, equal_nan=True
+    )
+    if identical and len(shared) == len(ours):
+        return PASSED, f"identical on {_seeds(len(shared))}"
+    if identical:
+        ours, basis = ours.drop(index=shared), f"identical on {_seeds(len(shared))}, the others by the spread"
+    elif paired:
+        basis = f"changed on {_seeds(len(paired))} in the same environment"
+    else:
+        cause = f"other {', '.join(_differing(ours, theirs, _ENVIRONMENT))}" if shared else "other seeds"
+        basis = f"{cause}, so judged by the reference's spread"
+    if changed := _differing(ours, theirs, _METHOD):
+        basis += f"; {', '.join(changed)} changed"
+    broken, changes = _changes(ours, theirs, [] if identical else paired, spread, tests)
+    return FAILED if broken else PASSED, f"{'; '.join(changes)}; {basis}"
+
+
+def _changes(
+    ours: pd.DataFrame, theirs: pd.DataFrame, paired: list[int], spread: dict[str, Spread], tests: int
+) -> tuple[bool, list[str]]:
+    """Whether any score dropped, and what to say of each."""
+    dropped, changes = False, []
+    for score, own_spread in spread.items():
+        if ours[score].isna().all():
+            changes.append(f"{heading(score)} not checked: it is empty")
+            continue
+        limit = by_spread(ours[score].dropna().to_numpy(), theirs[score].dropna().to_numpy(), own_spread, score, tests)
+        limits = [limit]
+        if len(drops := (theirs[score] - ours[score]).loc[paired].dropna()) > 1:
+            limits.insert(0, by_pairs(drops.to_numpy(), score, tests))
+        if broken := next((each for each in limits if each.broken), None):
+            dropped = True
+            changes.append(
+                f"{heading(score)} dropped {points(broken.drop)} points, where {points(broken.allowed)} is allowed"
+            )
+        elif score == "recall@1":
+            changes.append(f"Recall@1 {points(-limit.drop, '+')} (would detect a drop of {points(limit.detected)})")
+    if any(each.assumed for each in spread.values()):
+        changes.append(f"the reference has one seed, so a spread of {points(ASSUMED_SPREAD)} is assumed")
+    return dropped, changes
+
+
+def _differing(ours: pd.DataFrame, theirs: pd.DataFrame, names: Collection[str]) -> list[str]:
+    def values(rows: pd.DataFrame, name: str) -> set[object]:
+        return set(rows[name].dropna()) if name in rows else set()
+
+    return [name for name in names if values(ours, name) != values(theirs, name)]
+
+
+def _seeds(count: int) -> str:
+    return f"{count} seed{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Each plot is a function that draws on an empty figure."""

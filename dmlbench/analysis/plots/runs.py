@@ -1,0 +1,41 @@
+"""What single runs keep: loss curves and sample retrievals. One tile per loss."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.collections import PatchCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from dmlbench.analysis.plots.style import Styles, tiled
+
+_MOST_POINTS = 100
+MATCH, NON_MATCH = "#0072B2", "#D55E00"
+
+
+def draw_loss_curves(title: str, curves: dict[str, list[pd.DataFrame]], styles: Styles, figure: Figure) -> None:
+    for axes, (loss, of_seeds) in zip(tiled(figure, title, list(curves)), curves.items(), strict=True):
+        for curve in of_seeds:
+            smooth = curve.groupby(curve.index // -(-len(curve) // _MOST_POINTS)).mean()
+            axes.plot(smooth["step"], smooth["loss"], color=styles[loss]["color"], linewidth=0.8, alpha=0.7)
+        axes.locator_params(nbins=4)
+    figure.supxlabel("step", fontsize=9)
+    figure.supylabel("loss", fontsize=9)
+
+
+def draw_retrievals(title: str, sheets: dict[str, tuple[NDArray[Any], NDArray[Any]]], figure: Figure) -> None:
+    for axes, (sheet, labels) in zip(tiled(figure, title, list(sheets), 2.6), sheets.values(), strict=True):
+        axes.imshow(sheet, extent=(0, labels.shape[1], len(labels), 0))
+        axes.set_axis_off()
+        queries, ranks = np.indices(labels.shape)[:, :, 1:].reshape(2, -1)
+        wrong = labels[queries, ranks] != labels[queries, 0]
+        frames = [
+            Rectangle((rank + 0.04, query + 0.04), 0.92, 0.92) for query, rank in zip(queries, ranks, strict=True)
+        ]
+        colours = np.where(wrong, NON_MATCH, MATCH)
+        axes.add_collection(PatchCollection(frames, facecolors="none", edgecolors=colours, linewidths=1.5))
+        axes.plot(
+            ranks[wrong] + 0.8, queries[wrong] + 0.2, "X", color=NON_MATCH, markeredgecolor="white", markeredgewidth=0.5
+        )

@@ -1,0 +1,160 @@
+"""Our scores beside published ones. There is a verdict only where a run followed the source's recipe."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.analysis.summary import Summary, shown
+from dmlbench.analysis.table import Table, heading, points
+from dmlbench.config.settings import Method, Protocol
+from dmlbench.config.spec import BASELINE, parse_spec
+from dmlbench.config.statements import Recipe, Statements
+from dmlbench.store.published import published_rows, published_sources, rows_of
+
+REPRODUCED, GAP, NOT_COMPARABLE = "reproduced", "not reproduced", "not comparable"
+_LEAST_TOLERANCE = 0.01
+_OF_AN_UNTRAINED_MODEL = ("split", "backbone", "image_size", "centre_crop", "interpolation")
+_COLUMNS = ["name", "protocol", "loss", "metric", "ours", "our_sd", "published", "published_sd", "source", "method"]
+
+
+def beside_published(summaries: list[Summary], statements: Statements) -> pd.DataFrame:
+    """A row per loss and published score, in fractions. `declared` says that the suite maps the one to the other."""
+    published = published_rows(statements.own_rows)
+    rows = [
+        row
+        for summary in summaries
+        for loss in summary.by_loss
+        for row in _rows(
+            summary, loss, statements, published[published["metric"].isin(summary.mean.columns)], published
+        )
+    ]
+    return pd.DataFrame(rows, columns=[*_COLUMNS, "declared", "verdict", "reason"])
+
+
+def _rows(
+    summary: Summary, loss: str, statements: Statements, measured: pd.DataFrame, published: pd.DataFrame
+) -> Iterator[list[Any]]:
+    runs = summary.by_loss[loss]
+    recipes = [recipe for recipe in statements.recipes if (recipe.dataset, recipe.loss) == (summary.dataset, loss)]
+    if recipes:
+        # The untrained baseline has one name for every backbone.
+        recipe = min(recipes, key=lambda one: (not _same_backbone(runs.iloc[0], one), len(_departures(runs, one))))
+        theirs = rows_of(recipe, published)
+        theirs = theirs[theirs["metric"].isin(summary.mean.columns)]
+    else:
+        theirs = _namesakes(runs.iloc[0], measured[measured["dataset"] == summary.dataset.lower()])
+    departures = _departures(runs, recipe) if recipes else []
+    for row in theirs.to_dict("records"):
+        ours, our_sd = summary.mean[row["metric"]][loss], summary.spread[row["metric"]][loss]
+        theirs_mean, their_sd = row["percent"] / 100, row["sd"] / 100
+        reasons = _obstacles(summary, loss) + (departures if recipes else _contrasts(runs.iloc[0], row))
+        tolerance = max(_LEAST_TOLERANCE, 2 * float(np.hypot(np.nan_to_num(our_sd), their_sd)))
+        verdict = NOT_COMPARABLE if reasons else REPRODUCED if abs(ours - theirs_mean) <= tolerance + 1e-9 else GAP
+        reason = "; ".join(reasons) or f"gap {points(ours - theirs_mean, '+')}, tolerance {points(tolerance)}"
+        model = " ".join(filter(None, [row["backbone"], f"{row['embedding_dim']}-d" if row["embedding_dim"] else ""]))
+        chosen = "best test epoch" if "best test epoch" in row["protocol"] else ""
+        method = ", ".join(filter(None, [row["method"], model, chosen]))
+        scores = [ours, our_sd, theirs_mean, their_sd]
+        yield [
+            summary.name,
+            summary.protocol,
+            loss,
+            row["metric"],
+            *scores,
+            row["source_id"],
+            method,
+            bool(recipes),
+            verdict,
+            reason,
+        ]
+
+
+def _namesakes(run: "pd.Series[Any]", published: pd.DataFrame) -> pd.DataFrame:
+    """Published Recall@1 of methods that are named like this loss, and every score of a user's own table."""
+    name = "pretrained" if run["loss_name"] == BASELINE else run["loss_name"].removeprefix("sampled_")
+    words = published["method"].str.lower().str.replace(r"[-_ ]+", " ", regex=True)
+    alike = words.str.fullmatch(rf"{re.escape(name.replace('_', ' '))}( beta=\S+)?( \([^)]*\))?")
+    alike |= published["method"] == run["loss"]
+    return published[alike & ((published["metric"] == "recall@1") | published["own"])]
+
+
+def _obstacles(summary: Summary, loss: str) -> list[str]:
+    runs = summary.by_loss[loss]
+    obstacles = ["altered data"] if runs["altered"].iloc[0] else []
+    # The mean of the runs that survived would flatter the recipe.
+    return obstacles + ([f"runs: {summary.runs(loss)}"] if runs["recall@1"].isna().any() else [])
+
+
+def _contrasts(run: "pd.Series[Any]", published: dict[Any, Any]) -> list[str]:
+    contrasts = ["the suite does not follow this recipe"]
+    if published["backbone"] and (backbone := run.get("backbone", "")).partition(".")[0] != published["backbone"]:
+        contrasts.append(f"backbone is {backbone or 'not recorded'}")
+    if run["loss_name"] != BASELINE and published["embedding_dim"] not in (0, run.get("dim", 0)):
+        contrasts.append(f"dim is {run.get('dim', 'not recorded')}")
+    return contrasts
+
+
+def _departures(runs: pd.DataFrame, recipe: Recipe) -> list[str]:
+    return list(dict.fromkeys(found for _, run in runs.iterrows() for found in _departures_of(run, recipe)))
+
+
+def _departures_of(run: "pd.Series[Any]", recipe: Recipe) -> Iterator[str]:
+    if unrecorded := [
+        name for name in ("backbone", "precision", "weights_from", "spec", "arguments") if name not in run
+    ]:
+        yield f"the table does not record {unrecorded[0]}"
+        return
+    trained = recipe.loss != BASELINE
+    names = [*Protocol.model_fields, *Method.model_fields] if trained else list(_OF_AN_UNTRAINED_MODEL)
+    wanted = {name: recipe.settings[name] for name in names if name not in ("weights", "backbone")}
+    wanted["weights_from"] = kind if (kind := recipe.settings["weights"]) in ("pretrained", "random") else "file"
+    if recipe.settings["precision"] != "auto":
+        wanted["precision"] = recipe.settings["precision"]
+    if not _same_backbone(run, recipe):
+        yield f"backbone is {run['backbone']}, not {recipe.settings['backbone']}"
+    for name, value in wanted.items():
+        ours, theirs = shown(run.get(name)), shown(json.dumps(value) if isinstance(value, list) else value)
+        # A run does not record a rate that nothing in it learns at.
+        if ours != theirs and not (name in ("proxy_lr", "backbone_lr") and ours == "unset" and _unused(run, name)):
+            yield f"{name} is {ours}, not {theirs}"
+    ours_spec, theirs_spec = parse_spec(run["spec"]), parse_spec(recipe.spec)
+    arguments = json.loads(run["arguments"] or "{}")
+    written = {*ours_spec.arguments, *theirs_spec.arguments}
+    if ours_spec.name != theirs_spec.name or {name: arguments.get(name) for name in written} != theirs_spec.arguments:
+        yield f"the loss is {run['spec']}, not {recipe.spec}"
+
+
+def _unused(run: "pd.Series[Any]", rate: str) -> bool:
+    return rate == "proxy_lr" or run["train"] == "head"
+
+
+def _same_backbone(run: "pd.Series[Any]", recipe: Recipe) -> bool:
+    return recipe.settings["backbone"] in (name := run.get("backbone", ""), name.partition(".")[0])
+
+
+def published_table(beside: pd.DataFrame, title: str) -> Table:
+    rows = [
+        [
+            *(row["name"], row["loss"], heading(row["metric"]), _score(row["ours"], row["our_sd"])),
+            *(_score(row["published"], row["published_sd"] or np.nan), row["source"], row["method"]),
+            *(row["verdict"], row["reason"]),
+        ]
+        for row in beside.to_dict("records")
+    ]
+    sources = published_sources()
+    cited = sources[sources.index.isin(beside["source"])]
+    notes = [
+        "Scores are in percent, ± a standard deviation. Reproduced means within one point or two combined standard"
+        " deviations, whichever is larger.",
+        *(f"{name}: {row['citation']} ({row['provenance']}). {row['caveats']}" for name, row in cited.iterrows()),
+    ]
+    header = ["dataset", "loss", "metric", "ours", "published", "source", "method", "verdict", "why"]
+    return Table(title, header, rows, notes)
+
+
+def _score(mean: float, sd: float) -> str:
+    return points(mean) if pd.isna(sd) else f"{points(mean)} ± {points(sd)}"

@@ -1,0 +1,87 @@
+"""Everything that a report says, worked out before anything is drawn."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dmlbench.analysis.claims import JudgedClaim, judge
+from dmlbench.analysis.comparison import Comparison, compare_summaries, known_metric
+from dmlbench.analysis.gate.check import check
+from dmlbench.analysis.gate.findings import Verdict
+from dmlbench.analysis.published import beside_published
+from dmlbench.analysis.summary import Summary, current_summaries
+from dmlbench.config.spec import BASELINE
+from dmlbench.config.statements import Statements
+from dmlbench.errors import InputError
+from dmlbench.files import user_path
+from dmlbench.store.artifacts import Artifacts
+from dmlbench.store.published import read_published
+from dmlbench.store.statements import load_statements
+from dmlbench.store.tables import load_tables
+
+_USUAL_BASELINE = "contrastive"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Where `comparison` or `gate` is text, it says why there is none."""
+
+    folder: Path
+    summaries: list[Summary]
+    timings: pd.DataFrame | None
+    comparison: Comparison | str
+    claims: list[JudgedClaim]
+    beside: pd.DataFrame
+    gate: Verdict | str
+
+
+def gather(
+    given: str | Path,
+    baseline: str | None,
+    metric: str,
+    against: str | Path | None,
+    published: str | Path | None,
+    suite: str | Path | None,
+) -> Evidence:
+    tables = load_tables(given)
+    summaries, statements = [], Statements()
+    if tables.results is not None:
+        summaries = current_summaries(tables.results)
+        metric = known_metric(metric, tables.results) if metric != "recall@1" else metric
+        statements = load_statements(tables.folder, tables.results, suite)
+    if published is not None:
+        own = read_published(user_path(published)).to_dict("records")
+        kept = [row for row in statements.own_rows if row["source_id"] not in {mine["source_id"] for mine in own}]
+        statements = statements.model_copy(update={"own_rows": (*kept, *own)})
+    return Evidence(
+        tables.folder,
+        summaries,
+        tables.timings,
+        _comparison(summaries, baseline, metric, Artifacts(tables.folder)),
+        judge(statements.claims, summaries),
+        beside_published(summaries, statements),
+        _gate(given, against),
+    )
+
+
+def _comparison(summaries: list[Summary], baseline: str | None, metric: str, artifacts: Artifacts) -> Comparison | str:
+    if not summaries:
+        return "There are no scores to compare."
+    losses = [loss for summary in summaries for loss in summary.by_loss]
+    usual = min(losses, key=lambda loss: (loss != _USUAL_BASELINE, loss == BASELINE))
+    try:
+        return compare_summaries(summaries, baseline or usual, metric, artifacts)
+    except InputError as fault:
+        if baseline is not None:
+            raise
+        return str(fault)
+
+
+def _gate(given: str | Path, against: str | Path | None) -> Verdict | str:
+    try:
+        return check(given, against)
+    except InputError as fault:
+        if against is not None:
+            raise
+        return f"Not checked. {fault}"

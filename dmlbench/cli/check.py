@@ -1,0 +1,44 @@
+"""dmlbench check"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from dmlbench.errors import InputError
+
+CHECK_EXAMPLES = """\b
+Examples:
+  dmlbench check runs/quick
+  dmlbench check runs/quick --against reference --accept
+  dmlbench check runs/quick --against reference --junit gate.xml --markdown gate.md
+"""
+
+
+def check_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run` or `time`.")],
+    against: Annotated[
+        Path | None, Option(metavar="DIR", help="The reference. [default: the suite's bundled one]")
+    ] = None,
+    dataset: Annotated[list[str] | None, Option(metavar="NAME", help="Gate only this dataset. Repeatable.")] = None,
+    loss: Annotated[list[str] | None, Option(metavar="LOSS", help="Gate only this loss. Repeatable.")] = None,
+    accept: Annotated[bool, Option("--accept", help="Write DIR's tables into the --against folder.")] = False,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write the findings as Markdown.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the findings as JUnit XML.")] = None,
+) -> None:
+    """Fail if scores or kernel times are worse than a reference's."""
+    from dmlbench.analysis.gate import check as gate
+
+    if accept:
+        if against is None or dataset or loss or markdown or junit:
+            raise InputError("--accept takes --against DIR, where the reference is to be kept, and no other option.")
+        print(f"Accepted as the reference: {', '.join(map(str, gate.accept(folder, against)))}")
+        return
+    verdict = gate.check(folder, against, datasets=dataset, losses=loss)
+    print(verdict.table().plain())
+    for file, text in ((markdown, verdict.table().markdown()), (junit, verdict.junit())):
+        if file is not None:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text, encoding="utf-8")
+    raise typer.Exit(0 if verdict.passed else 1)

@@ -1,0 +1,34 @@
+"""dmlbench compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dmlbench.errors import InputError
+
+COMPARE_EXAMPLES = """\b
+Examples:
+  dmlbench compare runs/quick --baseline triplet
+  dmlbench compare runs/quick --baseline contrastive --metric map@r
+  dmlbench compare runs/frozen --claims
+"""
+
+
+def compare_command(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run`, or a results.csv.")],
+    baseline: Annotated[str | None, Option(metavar="LOSS", help="What every other loss is compared with.")] = None,
+    metric: Annotated[str, Option(metavar="NAME", help="The one score that is tested.")] = "recall@1",
+    claims: Annotated[bool, Option("--claims", help="Judge the claims that the suite states.")] = False,
+    suite: Annotated[str | None, Option(metavar="SUITE", help="Take the claims from this suite.")] = None,
+) -> None:
+    """Test whether losses really differ, on runs paired by seed."""
+    if baseline is None and not (claims or suite):
+        raise InputError("Name what to compare with, as in --baseline contrastive, or pass --claims.")
+    from dmlbench.analysis.comparison import compare
+    from dmlbench.cli.tables import print_claims, print_tables
+
+    if baseline is not None:
+        print_tables(compare(folder, baseline, metric).tables())
+    if claims or suite:
+        print_claims(folder, suite)

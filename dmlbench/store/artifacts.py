@@ -1,0 +1,60 @@
+"""What a run keeps beside its record. A table may come without any of it, so each reader can return None."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import BadZipFile, is_zipfile
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Content = TypeVar("Content")
+
+
+class Artifacts:
+    """`run` is the column of that name in results.csv."""
+
+    def __init__(self, folder: Path) -> None:
+        self._records = folder / "records"
+        self._tables: dict[tuple[str, str], pd.DataFrame | None] = {}
+
+    def per_class(self, run: str) -> pd.DataFrame | None:
+        return self._table(run, "per_class.csv")
+
+    def loss_curve(self, run: str) -> pd.DataFrame | None:
+        return self._table(run, "loss_curve.csv")
+
+    def embeddings(self, run: str) -> dict[str, NDArray[Any]] | None:
+        return self._read(run, "embeddings.npz", _arrays)
+
+    def has_embeddings(self, run: str) -> bool:
+        return bool(self._read(run, "embeddings.npz", is_zipfile))
+
+    def retrievals(self, run: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """A sheet of square thumbnails, and the label of each: a row per query, which comes first in it."""
+        from PIL import Image
+
+        listed = self._table(run, "retrievals.csv")
+        sheet = self._read(run, "retrievals.jpg", lambda file: np.asarray(Image.open(file)))
+        if listed is None or sheet is None:
+            return None
+        return sheet, listed.pivot_table("label", "query", "rank").to_numpy()
+
+    def _table(self, run: str, name: str) -> pd.DataFrame | None:
+        if (run, name) not in self._tables:
+            self._tables[run, name] = self._read(run, name, pd.read_csv)
+        return self._tables[run, name]
+
+    def _read(self, run: str, name: str, read: Callable[[Path], Content]) -> Content | None:
+        if not run or Path(run).name != run:
+            return None
+        try:
+            return read(self._records / run / name)
+        except (OSError, ValueError, EOFError, BadZipFile):
+            return None
+
+
+def _arrays(file: Path) -> dict[str, NDArray[Any]]:
+    with np.load(file) as stored:
+        return dict(stored)
