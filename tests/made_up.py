@@ -72,6 +72,29 @@ def record(loss="triplet", seed=0, recall=0.5, status="ok", lr=0.1, **protocol):
         {"code": "0012"},
         "",
         [],
-        status,
+        status=status,
         scores=scores if status in ("ok", "collapsed") else {},
     )
+
+
+def scores_table(scores, seeds=None, dataset="glyphs", **columns):
+    """A results table from {loss: each seed's score}. A status in place of a score is a run that ended so."""
+    import pandas as pd
+
+    rows = [
+        {"dataset": dataset, "loss": loss, "seed": seed, "status": score if isinstance(score, str) else "ok"}
+        | dict.fromkeys(
+            ["recall@1", "nmi", "map@r"], {"collapsed": 0.0}.get(score) if isinstance(score, str) else score
+        )
+        for loss, own in scores.items()
+        for seed, score in zip(seeds or range(len(own)), own, strict=True)
+    ]
+    return pd.DataFrame(rows).assign(**{"protocol": "test-1", "stale": False} | columns)
+
+
+def saved(folder, *tables, name="results.csv"):
+    import pandas as pd
+
+    folder.mkdir(parents=True, exist_ok=True)
+    pd.concat(tables).to_csv(folder / name, index=False)
+    return folder

@@ -21,6 +21,8 @@ _LATEX = {
 }
 # Beyond these, pdflatex stops at a character unless a package supplies it.
 _PDFLATEX_LACKS = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]")
+# A float cannot cross a page.
+_ROWS_PER_FLOAT = 40
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Table:
         return output.getvalue()
 
     def latex(self) -> str:
-        """A float for a document that loads booktabs and graphicx. It shrinks if it is wider than the text."""
+        """Floats for a document that loads booktabs and graphicx. They shrink if they are wider than the text."""
         body = [
             [
                 rf"\textbf{{{_latex(cell)}}}" if (row, column) in self.bold else _latex(cell)
@@ -76,17 +78,25 @@ class Table:
             for row, cells in enumerate(self.rows)
         ]
         header, *lines = (" & ".join(line) + r" \\" for line in (list(map(_latex, self.header)), *body))
-        return "\n".join(
-            [
-                r"\begin{table}[htbp]\centering",
-                rf"\caption{{{_latex(' '.join([f'{self.title}.', *self.notes]))}}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                rf"\begin{{tabular}}{{{'l' * len(self.header)}}}",
-                *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),
-                r"\end{tabular}}",
-                "\\end{table}\n",
-            ]
+        first, later = " ".join([f"{self.title}.", *self.notes]), f"{self.title}, continued."
+        return "".join(
+            _float(later if start else first, len(self.header), header, lines[start : start + _ROWS_PER_FLOAT])
+            for start in range(0, max(1, len(lines)), _ROWS_PER_FLOAT)
         )
+
+
+def _float(caption: str, columns: int, header: str, lines: list[str]) -> str:
+    return "\n".join(
+        [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{_latex(caption)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{'l' * columns}}}",
+            *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),
+            r"\end{tabular}}",
+            "\\end{table}\n",
+        ]
+    )
 
 
 def markdown(text: str) -> str:

@@ -22,7 +22,8 @@ _SCORE = re.compile(r"(train_)?(recall@[1-9]\d*|nmi|map@r|r_precision)")
 _FLAGS = ("stale", "replacement")
 _COUNTS = ("resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
 _AMOUNTS = ("train_seconds", "eval_seconds", *Method.model_fields)
-_NUMBERS = {*_COUNTS, *_AMOUNTS, *(name for name, value in PROTOCOL_DEFAULTS.items() if type(value) in (int, float))}
+_AMOUNTS += tuple(name for name, value in PROTOCOL_DEFAULTS.items() if isinstance(value, float))
+_NUMBERS = {*_COUNTS, *_AMOUNTS, *(name for name, value in PROTOCOL_DEFAULTS.items() if type(value) is int)}
 
 
 def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:

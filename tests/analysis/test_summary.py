@@ -1,6 +1,6 @@
 from PIL import Image
 
-from dmlbench.analysis.plots import write_plots
+from dmlbench.analysis.plots.scores import write_score_plots
 from dmlbench.analysis.summary import summarise
 from dmlbench.store.table import to_table
 from tests.made_up import record
@@ -41,9 +41,9 @@ def test_stale_rows_and_altered_data_are_flagged():
 
 
 def test_plots_take_any_name_and_runs_without_scores(tmp_path):
-    write_plots(
+    write_score_plots(
         tmp_path, summaries(record(r"$\nonsense$"), record("_x", status="failed"), record(status="failed", dim=2))
     )
     for name in ("recall.png", "nmi.png"):
         with Image.open(tmp_path / name) as plot:
-            assert plot.height > plot.width
+            assert plot.height > 300

@@ -39,3 +39,10 @@ def test_rows_are_drawn_evenly():
     sampler = BalancedSampler(np.arange(70) % 10, 12, 3)
     drawn = np.bincount(np.concatenate([sampler.batch(0, step) for step in range(2000)]), minlength=70)
     assert chisquare(drawn).pvalue > 0.001
+
+
+def test_with_replacement_classes_and_rows_repeat_and_all_are_drawn_evenly():
+    labels = np.repeat([0, 1, 2], [1, 3, 6])
+    batches = np.stack([BalancedSampler(labels, 16, 2, replacement=True).batch(0, step) for step in range(500)])
+    assert (labels[batches[:, ::2]] == labels[batches[:, 1::2]]).all()
+    assert np.bincount(batches.ravel()) / batches.size == pytest.approx(1 / 3 / np.bincount(labels)[labels], abs=0.02)

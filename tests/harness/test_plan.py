@@ -139,3 +139,7 @@ def test_a_reused_run_follows_the_copy_that_was_last_asked_for(tmp_path, birds):
     shutil.copyfile(folder / "images/001.Bird/0.jpg", folder / "images/001.Bird/1.jpg")
     assert ask(folder) == [True, True, False, False]
     assert ask(birds) == [False] * 4
+
+
+def test_a_protocol_keeps_the_id_that_stored_references_have(tmp_path):
+    assert described(tmp_path).protocol_id == "test-54831a42"

@@ -1,7 +1,8 @@
-"""What the timer measures and writes. No test here asserts a time."""
+"""What the timer measures and writes. No test here asserts a speed."""
 
 import math
 import sys
+import time
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from dmlbench.analysis.plots.timings import exponent
 from dmlbench.config.spec import parse_spec
 from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.timing import clock, measure
+from dmlbench.harness.timing.clock import race
 from dmlbench.harness.timing.peers import Peer
 from dmlbench.harness.timing.workload import Shape, Workload
 from dmlbench.store.timings import add_timings, load_timings
@@ -152,3 +154,12 @@ def test_rows_of_another_machine_are_kept(tmp_path):
     for hardware in ("one", "other", "other"):
         add_timings(tmp_path, rows.assign(hardware=hardware))
     assert list(load_timings(tmp_path)["hardware"]) == ["one", "other"]
+
+
+def test_time_spent_asleep_counts():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert race([lambda: time.sleep(0.002)], 0, "cpu").min() >= 0.002
+    finally:
+        torch.set_num_threads(threads)

@@ -9,6 +9,7 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 from safetensors.torch import load_file
 
 import dmlbench
+from dmlbench.training import run as training
 from dmlbench.training.inputs import Inputs, prefetched
 from dmlbench.training.learner import Learner
 from dmlbench.training.run import CHECKPOINT, embed, run_job
@@ -172,3 +173,34 @@ def test_images_in_memory_equal_those_read_one_by_one(fine_tuning, monkeypatch):
     in_memory = Inputs(job).batch(2)[0]
     monkeypatch.setattr("dmlbench.training.inputs._MOST_BYTES_IN_MEMORY", 0)
     assert torch.equal(Inputs(job).batch(2)[0], in_memory)
+
+
+def test_the_best_epoch_is_the_one_scored_and_saved_even_after_a_resume(tmp_path, monkeypatch):
+    plain = run(ready_job(tmp_path, epochs=2), tmp_path / "plain")
+    job = ready_job(tmp_path, epochs=3, select="best_epoch", checkpoint_seconds=0)
+    measure, seen = training._recall_at_1, []
+
+    def worse_at_the_end(learner, inputs):
+        seen.append(measure(learner, inputs))
+        return [0.5, 0.9, 0.7][len(seen) - 1]
+
+    monkeypatch.setattr(training, "_recall_at_1", worse_at_the_end)
+
+    def interrupt(share):
+        if share > 0.9:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(job, tmp_path / "best", report=interrupt)
+    chosen = run(job, tmp_path / "best")
+    assert (chosen.scores, chosen.scored_step) == (plain.scores, 2 * job.steps_per_epoch)
+    assert seen[1] == plain.scores["recall@1"]
+    assert same(*(load_file(tmp_path / name / "weights.safetensors") for name in ("best", "plain")))
+
+
+def test_sample_retrievals_are_each_querys_nearest_images(tmp_path):
+    run(ready_job(tmp_path, "none"), tmp_path)
+    with np.load(tmp_path / "embeddings.npz") as stored:
+        rows, labels = torch.nn.functional.normalize(torch.tensor(stored["embeddings"])), stored["labels"]
+    shown = pd.read_csv(tmp_path / "retrievals.csv").pivot_table("label", "query", "rank").to_numpy()
+    assert shown[[0, -1]].tolist() == labels[(rows[[0, -1]] @ rows.T).topk(6).indices].tolist()

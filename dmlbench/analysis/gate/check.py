@@ -77,9 +77,7 @@ def accept(folder: str | Path, reference: str | Path) -> list[Path]:
         rows = pd.concat(summary.rows for summary in current_summaries(ours.results))
         if failed := int((rows["status"] == "failed").sum()):
             raise InputError(f"{failed} runs in {folder} failed. Repeat `dmlbench run` before you accept it.")
-        tables[target / RESULTS] = rows.sort_values("seed", kind="stable").sort_values(
-            ["dataset", "loss"], kind="stable"
-        )
+        tables[target / RESULTS] = rows
     if ours.timings is not None:
         tables[target / TIMINGS] = merged_timings(earlier.timings if earlier else None, ours.timings)
     for file, table in tables.items():

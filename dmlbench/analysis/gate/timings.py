@@ -16,7 +16,7 @@ _SHAPE = ["batch", "dim", "per_class", "proxies"]
 def check_timings(ours: pd.DataFrame, reference: pd.DataFrame) -> Iterator[Finding]:
     ours, reference = _own_latest(ours), _own_latest(reference)
     for machine, rows in ours.groupby(_MACHINE, sort=False):
-        theirs = reference[(reference[_MACHINE] == machine).all(axis=1)]
+        theirs = reference[(reference[_MACHINE] == list(machine)).all(axis=1)]
         if theirs.empty:
             _, hardware, threads = machine
             known = ", ".join(

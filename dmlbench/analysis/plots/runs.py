@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dmlbench.analysis.plots.style import Styles, tiled
 
-_MOST_POINTS = 100
+_MOST_POINTS = 50
 MATCH, NON_MATCH = "#0072B2", "#D55E00"
 
 

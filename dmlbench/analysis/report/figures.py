@@ -94,7 +94,7 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
         (
             "loss-curves",
             "Loss curves",
-            "A line per seed.",
+            "A line per seed, averaged over stretches of steps.",
             partial(runs.draw_loss_curves, title, curves, styles),
             curves,
         ),

@@ -54,7 +54,12 @@ def sections(evidence: Evidence) -> dict[str, dict[str, Table]]:
 
 
 def _environment(summaries: list[Summary]) -> Table:
-    rows = pd.concat(summary.rows for summary in summaries).reindex(columns=_ENVIRONMENT).fillna("not recorded")
+    rows = (
+        pd.concat(summary.rows for summary in summaries)
+        .reindex(columns=_ENVIRONMENT)
+        .astype(object)
+        .fillna("not recorded")
+    )
     cells = [[str(count), *map(str, values)] for values, count in Counter(rows.itertuples(index=False)).items()]
     return Table("Where the runs were made", ["runs", *_ENVIRONMENT], cells)
 

@@ -1,0 +1,158 @@
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.gate_rates import coverage, gate_rates, smallest_drops
+from dmlbench import InputError, check, load_results
+from dmlbench.analysis.gate.check import accept
+from dmlbench.store.bundled import BUNDLED_RESULTS
+from tests.made_up import saved, scores_table
+
+SCORES = 0.9 + np.random.default_rng(0).normal(0, 0.005, 10)
+REFERENCE = {"a": SCORES, "b": SCORES[::-1] - 0.1}
+FRESH = [20, 21, 22]
+
+
+@pytest.fixture
+def gate(tmp_path):
+    def outcomes(ours, theirs=None, **options):
+        theirs = scores_table(REFERENCE) if theirs is None else theirs
+        verdict = check(saved(tmp_path / "ours", ours), saved(tmp_path / "theirs", theirs), **options)
+        found = {each.subject: f"{each.outcome}: {each.detail}" for each in verdict.findings if each.group != "timings"}
+        assert verdict.passed == all(not text.startswith("FAILED") for text in found.values())
+        return found
+
+    return outcomes
+
+
+def shifted(drop, **options):
+    return scores_table({"a": REFERENCE["a"][:3] - drop, "b": REFERENCE["b"][:3]}, **options)
+
+
+def test_shared_seeds_are_identical_or_changed(gate):
+    found = gate(shifted(np.array([0.004, -0.003, 0])))
+    assert found["b"] == "passed: identical on 3 seeds"
+    assert found["a"].startswith("passed")
+    assert "changed on 3 seeds" in found["a"]
+
+
+def test_a_steady_drop_fails_when_paired_though_it_is_within_the_spread(gate):
+    assert gate(shifted(0.007))["a"].startswith("FAILED: Recall@1 dropped 0.7 points")
+    for other in ({"hardware": "another CPU"}, {"seeds": FRESH}):
+        assert gate(shifted(0.007, **other))["a"].startswith("passed")
+        assert gate(shifted(0.03, **other))["a"].startswith("FAILED")
+
+
+@pytest.mark.parametrize("score", ["recall@1", "map@r", "nmi"])
+def test_each_gated_score_can_fail_and_a_gain_cannot(gate, score):
+    for change, outcome in ((-0.05, "FAILED"), (0.05, "passed")):
+        table = shifted(0, seeds=FRESH)
+        table.loc[table["loss"] == "a", score] += change
+        assert gate(table)["a"].startswith(outcome)
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+@pytest.mark.parametrize("fresh", [False, True])
+def test_a_reference_without_spread_still_passes_the_same_and_fails_a_drop(gate, seeds, fresh):
+    for drop, outcome in ((0, "passed"), (0.001, "passed"), (0.06, "FAILED")):
+        ours = scores_table({"a": [0.5 - drop] * seeds}, FRESH[:seeds] if fresh else None)
+        assert gate(ours, scores_table({"a": [0.5] * seeds}))["a"].startswith(outcome)
+
+
+def test_an_unsteady_loss_is_not_held_to_the_spread_of_steady_ones(gate):
+    reference = scores_table(REFERENCE | {"wild": 0.7 + 20 * (SCORES - 0.9)})
+    ours = scores_table({"a": SCORES[:3], "b": SCORES[:3], "wild": [0.55] * 3}, FRESH)
+    assert gate(ours, reference)["wild"].startswith("passed: Recall@1 -15.8")
+
+
+def test_what_is_missing_fails_and_what_is_new_is_not_checked(gate):
+    stale = scores_table({"b": SCORES[:3]}, stale=True)
+    ours = pd.concat([scores_table({"a": SCORES[:3], "c": SCORES[:3]}), stale])
+    found = gate(ours, pd.concat([scores_table(REFERENCE), scores_table(REFERENCE, dataset="omniglot")]))
+    assert found["b"].startswith("FAILED: missing")
+    assert found["all"].startswith("FAILED: missing: no current run of omniglot")
+    assert found["c"].startswith("not checked")
+    assert list(gate(ours, losses=["a"])) == ["a"]
+
+
+@pytest.mark.parametrize("status", ["collapsed", "diverged", "failed"])
+def test_more_bad_runs_than_the_reference_fail(gate, status):
+    ours = scores_table({"a": [0.9, status, 0.9]})
+    assert gate(ours, scores_table({"a": [0.9] * 3}))["a"].startswith(f"FAILED: seed 1 {status}")
+    assert gate(ours, ours)["a"].startswith("passed")
+
+
+def test_another_protocol_is_refused(gate):
+    with pytest.raises(InputError, match="here steps is 20, not 300"):
+        gate(shifted(0, protocol="test-2", steps=20), scores_table(REFERENCE, steps=300))
+    with pytest.raises(InputError, match="it has glyphs, and these results omniglot"):
+        gate(shifted(0, dataset="omniglot"))
+
+
+def timed(folder, slowdown=1.0, hardware="a CPU", machine_speed=1.0):
+    rows = pd.DataFrame({"loss": ["a", "a", "pml:a"], "batch": [32, 512, 512], "dim": 128, "hardware": hardware})
+    ratios = np.array([1.2, 1.4 * slowdown, 9 * slowdown**2])
+    saved(folder, scores_table(REFERENCE))
+    return saved(folder, rows.assign(floor_ratio=ratios, median_ms=ratios / machine_speed), name="timings.csv")
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [
+        ({"slowdown": 2}, "FAILED"),
+        ({"slowdown": 1.3}, "passed"),
+        ({"machine_speed": 0.2}, "passed"),
+        ({"slowdown": 2, "hardware": "another CPU"}, "not checked"),
+    ],
+)
+def test_timings_are_gated_by_floor_ratio_on_the_same_hardware(tmp_path, change, outcome):
+    findings = check(timed(tmp_path / "ours", **change), timed(tmp_path / "theirs")).findings
+    assert [found.outcome for found in findings if found.group == "timings"] == [outcome]
+
+
+def test_a_gate_that_could_not_fail_is_refused(tmp_path):
+    ours, theirs = timed(tmp_path / "ours", hardware="another CPU"), timed(tmp_path / "theirs")
+    with pytest.raises(InputError, match="against itself"):
+        check(ours, ours)
+    with pytest.raises(InputError, match="Nothing could be checked"):
+        check(ours / "timings.csv", theirs)
+
+
+def test_junit_and_markdown_name_the_failure(tmp_path):
+    name = "<b>&|_x_"
+    ours, theirs = (saved(tmp_path / str(score), scores_table({name: [score] * 3})) for score in (0.5, 0.9))
+    verdict = check(ours, theirs)
+    suite = ElementTree.fromstring(verdict.junit())[0]
+    assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["2", "1", "1"]
+    assert suite.find("testcase[failure]").get("name") == name
+    assert r"| \<b\>\&\|\_x\_ | FAILED |" in verdict.table().markdown()
+
+
+def test_accepting_makes_a_failing_folder_pass_and_spares_other_files(tmp_path):
+    ours, theirs = timed(tmp_path / "ours", 2), timed(tmp_path / "theirs")
+    assert not check(ours, theirs).passed
+    accept(ours, theirs)
+    assert check(ours, theirs).passed
+    (theirs / "results.csv").write_text("my,own\n1,2\n")
+    with pytest.raises(InputError, match="has no column"):
+        accept(ours, theirs)
+    assert (theirs / "results.csv").read_text() == "my,own\n1,2\n"
+
+
+@pytest.fixture(scope="module")
+def thirty_seeds():
+    return load_results(BUNDLED_RESULTS / "quick" / "thirty_seeds.csv")
+
+
+def test_fresh_real_seeds_pass_the_bundled_reference(tmp_path, thirty_seeds):
+    assert check(saved(tmp_path, thirty_seeds[thirty_seeds["seed"].between(10, 12)])).passed
+
+
+def test_rates_on_real_seeds(thirty_seeds):
+    false_alarms, caught = gate_rates(thirty_seeds, 30)
+    assert false_alarms < 0.05
+    assert caught.drop("none").mean() > 0.9
+    assert smallest_drops(thirty_seeds, 300).drop(["none", "proxy_histogram"]).max() < 0.03
+    assert coverage(thirty_seeds, 500, 5) == pytest.approx([0.95, 0.95], abs=0.02)

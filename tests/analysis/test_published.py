@@ -1,0 +1,119 @@
+import json
+
+import pandas as pd
+import pytest
+
+from dmlbench import InputError, load_results
+from dmlbench.analysis.published import beside_published
+from dmlbench.analysis.summary import current_summaries
+from dmlbench.config.suite import load_suite
+from dmlbench.store.published import published_rows, published_sources, read_published, rows_of
+from dmlbench.store.statements import statements_of
+from tests.made_up import saved, scores_table
+
+OWN = "source_id,method,dataset,metric,percent,spread,spread_kind\nme2027,Ours,glyphs,recall@1,90.5,0.2,sd\n"
+
+
+def followed(suite, loss, scores, dataset="cub200", **changes):
+    """The table of runs that keep to the suite, but for `changes`."""
+    chosen = load_suite(suite)
+    spec = chosen.spec_of(loss)
+    settings = chosen.settings_of(dataset, spec, {}).model_dump(mode="json")
+    written = {"spec": spec.text, "arguments": json.dumps(spec.arguments), "loss_name": spec.name}
+    columns = settings | written | {"lr_drop_epochs": str(settings["lr_drop_epochs"]), "weights_from": "pretrained"}
+    return scores_table({"none" if spec.name == "none" else loss: scores}, dataset=dataset, **columns | changes)
+
+
+def recall_row(folder, suite, table):
+    summaries = current_summaries(load_results(saved(folder, table)))
+    beside = beside_published(summaries, statements_of(load_suite(suite)))
+    return beside[beside["metric"] == "recall@1"].iloc[0]
+
+
+# Roth et al. have 63.09 ± 0.46 for this row.
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [
+        ([0.6209], "reproduced"),
+        ([0.6205], "not reproduced"),
+        ([0.645, 0.645], "not reproduced"),
+        ([0.60, 0.61, 0.62], "reproduced"),
+        ([0.598, 0.608, 0.618], "not reproduced"),
+    ],
+)
+def test_the_tolerance_is_a_point_or_two_combined_deviations(tmp_path, scores, verdict):
+    row = recall_row(tmp_path, "roth2020", followed("roth2020", "margin 1.2", scores))
+    assert (row["verdict"], row["published"]) == (verdict, pytest.approx(0.6309))
+    assert row["name"] == "cub200 (best test epoch)"
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"altered": "cropped"}, "altered data"),
+        ({"epochs": 2}, "epochs is 2, not 150"),
+        ({"precision": "bfloat16"}, "precision is bfloat16, not float32"),
+        ({"lr": 1e-4}, "lr is 0.0001, not 1e-05"),
+        ({"backbone_lr": 1e-4}, "backbone_lr is 0.0001, not unset"),
+        ({"split": "validation"}, "split is validation, not test"),
+        ({"select": "last"}, "select is last, not best_epoch"),
+        ({"weights_from": "file"}, "weights_from is file, not pretrained"),
+        ({"backbone": "resnet50.a1_in1k"}, "backbone is resnet50.a1_in1k, not resnet50.tv_in1k"),
+        ({"spec": "margin(beta=0.9)", "arguments": '{"beta": 0.9}'}, "the loss is margin(beta=0.9), not"),
+    ],
+)
+def test_any_departure_is_named_and_gives_no_verdict(tmp_path, change, reason):
+    row = recall_row(tmp_path, "roth2020", followed("roth2020", "margin 1.2", [0.63, 0.63], **change))
+    assert row["verdict"] == "not comparable"
+    assert row["reason"].startswith(reason)
+
+
+def test_survivors_of_a_divergence_reproduce_nothing(tmp_path):
+    row = recall_row(tmp_path, "roth2020", followed("roth2020", "margin 1.2", [0.63, "diverged"]))
+    assert row["verdict"] == "not comparable"
+
+
+def test_a_suite_that_changes_an_inherited_recipe_is_held_to_the_original(tmp_path):
+    (file := tmp_path / "short.toml").write_text('extends = "roth2020"\n[settings]\nepochs = 2')
+    assert recall_row(tmp_path, file, followed(file, "margin 1.2", [0.63]))["reason"] == "epochs is 2, not 150"
+
+
+@pytest.mark.parametrize(("backbone", "published"), [("dino", 0.708), ("deit", 0.706), ("vit", 0.831)])
+def test_each_untrained_backbone_meets_its_own_row(tmp_path, backbone, published):
+    row = recall_row(tmp_path, "zeroshot", followed("zeroshot", backbone, [published]))
+    assert (row["verdict"], row["published"]) == ("reproduced", pytest.approx(published))
+
+
+def test_a_suite_without_a_source_gets_context_and_no_verdict(tmp_path):
+    row = recall_row(tmp_path, "frozen", followed("frozen", "histogram", [0.6055]))
+    assert (row["declared"], row["verdict"]) == (False, "not comparable")
+    assert "dim is 512" in row["reason"]
+
+
+def test_every_bundled_recipe_has_a_row_and_every_row_a_source():
+    published = published_rows()
+    assert set(published["source_id"]) == set(published_sources().index)
+    for suite in ("roth2020", "roth_baselines", "zeroshot"):
+        recipes = load_suite(suite).recipes
+        assert len(recipes) == len(load_suite(suite).losses) * len(load_suite(suite).datasets)
+        assert all("recall@1" in set(rows_of(recipe, published)["metric"]) for recipe in recipes)
+
+
+def test_a_users_own_paper(tmp_path):
+    (tmp_path / "paper.csv").write_text(OWN)
+    declared = '[published]\nsource = "me2027"\ntable = "paper.csv"\nrows = { triplet = "Ours" }'
+    (file := tmp_path / "mine.toml").write_text(f'extends = "quick"\n{declared}')
+    assert recall_row(tmp_path, file, followed(file, "triplet", [0.9], "glyphs"))["verdict"] == "reproduced"
+    file.write_text(file.read_text().replace('"Ours"', '"Ors"'))
+    with pytest.raises(InputError, match="Did you mean 'Ours'"):
+        statements_of(load_suite(file))
+
+
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    (tmp_path / "a.csv").write_text(OWN)
+    typed = "\ufeffTable 2;;\r\n\r\n" + OWN.replace(",", ";").replace(".", ",").replace("percent", "Percent")
+    (tmp_path / "b.csv").write_text(typed.replace("90,5", "90,5 %").replace("recall@1", "R@1"), encoding="utf-8")
+    pd.testing.assert_frame_equal(read_published(tmp_path / "b.csv"), read_published(tmp_path / "a.csv"))
+    (tmp_path / "c.csv").write_text(OWN.replace("90.5", "0.905"))
+    with pytest.raises(InputError, match=r"line 2.*looks like a fraction"):
+        read_published(tmp_path / "c.csv")
