@@ -4,6 +4,7 @@
 the same on views of CPU tensors, where a NumPy call costs a fraction of a torch call. Neither knows any loss.
 """
 
+import math
 from itertools import combinations_with_replacement
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ class TorchArrays:
     def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
         self.dtype, self.device = dtype, device
         self.eps, self.tiny = torch.finfo(dtype).eps, torch.finfo(dtype).tiny
+        self._least_exponent = math.log(self.tiny) / 2
 
     # Conversions
 
@@ -63,6 +65,13 @@ class TorchArrays:
 
     def floor(self, array: Array) -> Array:
         return array.floor()
+
+    def log(self, array: Array) -> Array:
+        return array.log()
+
+    def exp_(self, array: Array) -> Array:
+        """No less than √tiny, which is nothing beside 1 and keeps slow subnormal numbers out of the products."""
+        return self.clip_(array, self._least_exponent).exp_()
 
     def clip_(self, array: Array, low: float, high: float = np.inf) -> Array:
         return array.clamp_(low, high)
@@ -115,6 +124,9 @@ class TorchArrays:
     def row_minima(self, array: Array) -> Array:
         return array.amin(1)
 
+    def maxima(self, array: Array, axis: int) -> Array:
+        return array.amax(axis)
+
     def at_least(self, value: Scalar, low: float) -> Scalar:
         return value.clamp(min=low)
 
@@ -147,6 +159,21 @@ class TorchArrays:
         if not isinstance(values, Tensor):
             values = table.new_full((), values)
         table.view(-1)[index] = values
+
+    def add_at_(self, table: Array, index: Array, values: Array) -> None:
+        """As `put_`, but adding. What meets at one index must be whole, or else equal or zero: then the order of
+        the additions does not matter.
+        """
+        table.view(-1).index_add_(0, index, values)
+
+    def choose(self, weights: Array, uniform: Array) -> Array:
+        """A column for each row, in proportion to its weight (0 to 1), from a float32 draw in [0, 1).
+
+        A row without weight gets column 0.
+        """
+        # Fixed point, as in `bin_totals`.
+        sums = (self.floats(weights) * 2.0**32).long().cumsum(1)
+        return (sums > (uniform.double() * sums[:, -1])[:, None]).byte().argmax(1)
 
     def sort_columns(self, array: Array) -> Array:
         return array.sort(0).values
@@ -218,6 +245,12 @@ class NumpyArrays(TorchArrays):
     def floor(self, array: Array) -> Array:
         return np.floor(array)
 
+    def log(self, array: Array) -> Array:
+        return np.log(array)
+
+    def exp_(self, array: Array) -> Array:
+        return np.exp(self.clip_(array, self._least_exponent), out=array)
+
     def clip_(self, array: Array, low: float, high: float = np.inf) -> Array:
         return array.clip(low, high, out=array)
 
@@ -280,6 +313,9 @@ class NumpyArrays(TorchArrays):
     def row_minima(self, array: Array) -> Array:
         return np.minimum.reduce(array, 1)
 
+    def maxima(self, array: Array, axis: int) -> Array:
+        return np.maximum.reduce(array, axis)
+
     def at_least(self, value: Scalar, low: float) -> Scalar:
         return max(value, low)
 
@@ -301,6 +337,13 @@ class NumpyArrays(TorchArrays):
 
     def put_(self, table: Array, index: Array, values: Array) -> None:
         table.reshape(-1)[index] = values
+
+    def add_at_(self, table: Array, index: Array, values: Array) -> None:
+        np.add.at(table.reshape(-1), index, values)
+
+    def choose(self, weights: Array, uniform: Array) -> Array:
+        sums = np.add.accumulate(self.floats(weights), 1)
+        return (sums > (uniform * sums[:, -1])[:, None]).argmax(1)
 
     def sort_columns(self, array: Array) -> Array:
         return np.sort(array, 0)

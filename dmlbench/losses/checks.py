@@ -56,18 +56,23 @@ def batch(embeddings: object, labels: object) -> None:
 
 
 def proxies(embeddings: torch.Tensor, labels: NDArray[np.int64], proxies: torch.Tensor) -> None:
-    classes, dim = proxies.shape
+    dim = proxies.shape[1]
     if embeddings.shape[1] != dim:
         width = embeddings.shape[1]
         raise InputError(f"The embeddings are {width} wide and the proxies {dim}. Create the loss with dim={width}.")
-    if embeddings.device != proxies.device:
+    per_class(embeddings, labels, proxies, "proxies")
+
+
+def per_class(embeddings: torch.Tensor, labels: NDArray[np.int64], learned: torch.Tensor, name: str) -> None:
+    classes = learned.shape[0]
+    if embeddings.device != learned.device:
         raise InputError(
-            f"The embeddings are on {embeddings.device} and the proxies on {proxies.device}. "
+            f"The embeddings are on {embeddings.device} and the {name} on {learned.device}. "
             "Move the loss with loss.to(device)."
         )
     outside = labels[(labels < 0) | (labels >= classes)]
     if len(outside):
         raise InputError(
-            f"Label {outside[0]} is outside the {classes} proxies. "
+            f"Label {outside[0]} is outside the {classes} {name}. "
             f"Number the classes from 0 to {classes - 1}, or raise num_classes."
         )

@@ -1,7 +1,8 @@
 """The autograd function that every loss runs on.
 
 A loss is a function of one matrix of products, S. Forward forms S and has the loss turn it, in place and
-without autograd, into dL/dS. Backward is then one product for the rows, and one for any proxies.
+without autograd, into dL/dS. Backward is then one product for the rows, and one for any proxies. The
+slopes of any scalars that the loss learns are found in the same pass.
 """
 
 from typing import Any, NoReturn
@@ -25,6 +26,8 @@ class PairLoss(nn.Module):
     symmetric = False
     # False if the gradient holds part of the loss constant, and so differs from finite differences.
     exact_gradient = True
+    # True if the loss draws from torch's default CPU generator, and so differs from call to call.
+    samples = False
 
     def value_and_slope(self, pairs: Pairs) -> tuple[Scalar, Scalar]:
         """Return the loss and a factor, and leave `pairs.matrix` such that factor · matrix is dL/dS.
@@ -35,7 +38,7 @@ class PairLoss(nn.Module):
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         checks.batch(embeddings, labels)
-        return _Fused.apply(self, _on_host(labels), _widened(embeddings), None)
+        return _Fused.apply(self, _on_host(labels), _widened(embeddings), None, None)
 
 
 class ProxyLoss(PairLoss):
@@ -54,17 +57,28 @@ class ProxyLoss(PairLoss):
         if embeddings.dtype != proxies.dtype:
             common = torch.promote_types(embeddings.dtype, proxies.dtype)
             embeddings, proxies = embeddings.to(common), proxies.to(common)
-        return _Fused.apply(self, classes, _widened(embeddings), _widened(proxies))
+        return _Fused.apply(self, classes, _widened(embeddings), _widened(proxies), None)
+
+
+def with_class_scalars(loss: PairLoss, embeddings: Tensor, labels: Tensor, scalars: Tensor, name: str) -> Tensor:
+    """The forward of a loss that learns one number for each class. It finds them in `pairs.scalars`."""
+    checks.batch(embeddings, labels)
+    classes = _on_host(labels)
+    checks.per_class(embeddings, classes, scalars, name)
+    rows = _widened(embeddings)
+    return _Fused.apply(loss, classes, rows, None, scalars.to(rows.dtype))
 
 
 class _Fused(torch.autograd.Function):
     @staticmethod
     @np.errstate(all="ignore")
-    def forward(ctx: Any, loss: PairLoss, labels: Array, rows: Tensor, proxies: Tensor | None) -> Tensor:
+    def forward(
+        ctx: Any, loss: PairLoss, labels: Array, rows: Tensor, proxies: Tensor | None, scalars: Tensor | None
+    ) -> Tensor:
         xp = arrays_for(rows)
         slope = product(rows, (rows if proxies is None else proxies).T)
         matrix = xp.view(slope)
-        pairs = Pairs(xp, matrix, labels, proxies is not None)
+        pairs = Pairs(xp, matrix, labels, proxies is not None, rows.shape[1])
 
         # Normalising S instead of the rows spares a copy of the proxies. And lengths read from its diagonal
         # share its rounding, so that equal rows have s = 1 to within a few epsilons however wide they are.
@@ -79,8 +93,12 @@ class _Fused(torch.autograd.Function):
         # Zero, or NaN if any input is not finite. A hinge or a count could otherwise hide that.
         poison = xp.poison(row_scales) + xp.poison(column_scales)
         xp.zero_nans_(matrix, poison)
+        if scalars is not None:
+            pairs.scalars, pairs.scalar_slopes = xp.view(scalars), xp.zeros(len(scalars))
+            poison = poison + xp.poison(0 * pairs.scalars)
 
         value, factor = loss.value_and_slope(pairs)
+        scalar_slopes = None if scalars is None else pairs.scalar_slopes * (factor + poison)
 
         # A row is on both sides of S, unless the other side is the proxies.
         if proxies is None and loss.symmetric:
@@ -88,17 +106,17 @@ class _Fused(torch.autograd.Function):
         elif proxies is None:
             xp.add_transpose_(matrix)
         matrix *= column_scales
-        ctx.save_for_backward(rows, proxies, slope)
-        ctx.state = xp, loss.normalizes, factor + poison, row_scales, column_scales
+        ctx.save_for_backward(rows, proxies, scalars, slope)
+        ctx.state = xp, loss.normalizes, factor + poison, row_scales, column_scales, scalar_slopes
         return xp.tensor(value + poison)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        rows, proxies, slope = ctx.saved_tensors
+        rows, proxies, scalars, slope = ctx.saved_tensors
         if torch.is_grad_enabled():
             with torch.no_grad():
                 gradients = _gradients(ctx, upstream, rows, proxies, slope)
-            guarded = (g if g is None else _Final.apply(g, upstream, rows, proxies) for g in gradients)
+            guarded = (g if g is None else _Final.apply(g, upstream, rows, proxies, scalars) for g in gradients)
             return None, None, *guarded
         return None, None, *_gradients(ctx, upstream, rows, proxies, slope)
 
@@ -106,9 +124,9 @@ class _Fused(torch.autograd.Function):
 @np.errstate(all="ignore")
 def _gradients(
     ctx: Any, upstream: Tensor, rows: Tensor, proxies: Tensor | None, slope: Tensor
-) -> tuple[Tensor | None, Tensor | None]:
-    xp, normalizes, factor, row_scales, column_scales = ctx.state
-    _, _, rows_need_it, proxies_need_it = ctx.needs_input_grad
+) -> tuple[Tensor | None, ...]:
+    xp, normalizes, factor, row_scales, column_scales, scalar_slopes = ctx.state
+    _, _, rows_need_it, proxies_need_it, scalars_need_it = ctx.needs_input_grad
     x, row_factors = xp.view(rows), (row_scales * (factor * xp.scalar(upstream)))[:, None]
     of_rows = of_proxies = None
     if rows_need_it:
@@ -121,7 +139,7 @@ def _gradients(
         of_proxies = product(slope.T, xp.tensor(x * row_factors))
         if normalizes:
             _drop_radial_part(xp, xp.view(of_proxies), xp.view(proxies), column_scales)
-    return of_rows, of_proxies
+    return of_rows, of_proxies, xp.tensor(scalar_slopes * xp.scalar(upstream)) if scalars_need_it else None
 
 
 def _drop_radial_part(xp: TorchArrays, gradient: Array, x: Array, scales: Array) -> None:

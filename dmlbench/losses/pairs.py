@@ -16,15 +16,22 @@ class Pairs:
     Positives are few, so they are handled apart, in a table whose entry [k, i] is the k-th positive of row i,
     in order of index. Rows of smaller classes are padded, and `present` is False there. What remains in the
     matrix are the negatives, which a loss visits in `blocks()`. Pairs of rows count once in each order.
+
+    `labels` and `partners`, the table of the positives' columns, are on the CPU. `dim` is the rows' width.
     """
 
-    def __init__(self, xp: TorchArrays, matrix: Array, labels: Array, proxies: bool) -> None:
+    # For a loss that learns a number for each class: those numbers, and zeros to which it adds their slopes.
+    scalars: Array = None
+    scalar_slopes: Array = None
+
+    def __init__(self, xp: TorchArrays, matrix: Array, labels: Array, proxies: bool, dim: int) -> None:
         rows, columns = matrix.shape
-        self.xp, self.matrix = xp, matrix
+        self.xp, self.matrix, self.labels, self.dim = xp, matrix, labels, dim
         if proxies:
             partners, present = labels[None], np.ones((1, rows), bool)
         else:
             partners, present = _classmates(labels)
+        self.partners = partners
         self._diagonal = slice(0) if proxies else slice(None, None, columns + 1)
         self._places = xp.from_host(partners + np.arange(0, rows * columns, columns))
         self.present = xp.from_host(present)

@@ -35,6 +35,9 @@ REGISTRY: dict[str, Entry] = {
         ("histogram", "Histogram", "Separates the histograms of positive and negative similarities"),
         ("proxy_histogram", "ProxyHistogram", "Histogram, between rows and one proxy per class"),
         ("proxy_contrastive", "ProxyContrastive", "Squared contrastive, between rows and class proxies"),
+        ("margin", "Margin", "Keeps sampled pairs on their side of a boundary learned per class"),
+        ("sampled_triplet", "SampledTriplet", "Triplet on squared distances, with one sampled triplet per row"),
+        ("sampled_contrastive", "SampledContrastive", "Contrastive, on the two pairs of each sampled triplet"),
     ]
 }
 

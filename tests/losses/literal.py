@@ -97,3 +97,52 @@ def proxy_histogram(x, labels, proxies, bins=10):
 def proxy_contrastive(x, labels, proxies, margin=1):
     d, own = distances(x, proxies), labels[:, None] == torch.arange(len(proxies))
     return (d[own].square().sum() + (margin - d[~own]).relu().square().sum()) / len(x)
+
+
+def sampled_distances(x, triplets):
+    """d(a,p) and d(a,n). A row is at distance zero from itself, even a zero row."""
+    anchors, positives, negatives = torch.tensor(triplets, dtype=torch.int64).reshape(-1, 3).T
+    d = distances(x, x) * (1 - torch.eye(len(x)))
+    return anchors, d[anchors, positives], d[anchors, negatives]
+
+
+def margin(x, labels, betas, triplets, margin=0.2):
+    anchors, to_pos, to_neg = sampled_distances(x, triplets)
+    beta = betas[labels.long()[anchors]]
+    return mean_non_zero((to_pos - beta + margin).relu() + (beta - to_neg + margin).relu())
+
+
+def sampled_triplet(x, labels, triplets, margin=0.2):
+    _, to_pos, to_neg = sampled_distances(x, triplets)
+    return mean((to_pos**2 - to_neg**2 + margin).relu())
+
+
+def sampled_contrastive(x, labels, triplets, pos_margin=0, neg_margin=1):
+    _, to_pos, to_neg = sampled_distances(x, triplets)
+    return mean((to_pos - pos_margin).relu()) + mean((neg_margin - to_neg).relu())
+
+
+def triplet_chances(x, labels, sampling, window=0.2):
+    """Entry [a, p, n] is the chance that a call draws that triplet."""
+    d, (positive, negative) = distances(x, x), masks(labels)
+    if sampling == "random":
+        valid = (positive[:, :, None] & negative[:, None]).double()
+        return valid * min(1, len(x) / valid.sum())
+
+    def even(preferred, allowed):
+        chosen = preferred & allowed if (preferred & allowed).any() else allowed
+        return chosen.double() / chosen.sum()
+
+    chances, dim = torch.zeros(len(x), len(x), len(x), dtype=torch.float64), x.shape[1]
+    for a in range(len(x)):
+        if sampling == "distance":
+            cut = d[a].clamp(min=0.5)
+            weights = negative[a] / (cut ** (dim - 2) * (1 - cut**2 / 4) ** ((dim - 3) / 2))
+            chances[a] = even(positive[a], ~negative[a])[:, None] * weights / weights.sum()
+        elif sampling == "semihard":
+            for p in positive[a].nonzero()[:, 0]:
+                chances[a, p] = even((d[a, p] < d[a]) & (d[a] < d[a, p] + window), negative[a]) / positive[a].sum()
+        elif positive[a].any():
+            nearest, farthest = d[a, negative[a]].min(), d[a, positive[a]].max()
+            chances[a] = even(d[a] > nearest, positive[a])[:, None] * even(d[a] < farthest, negative[a])
+    return chances

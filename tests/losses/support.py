@@ -1,11 +1,15 @@
 """The variants of every loss, and batches to try them on."""
 
 import inspect
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
+import numpy as np
 import torch
 
 from dmlbench import losses
+from dmlbench.losses import sampled, sampling
 from tests.losses import literal
 
 CLASSES = 12
@@ -19,15 +23,22 @@ class Variant:
     def __str__(self):
         return "-".join([self.name, *(f"{key}={value}" for key, value in self.arguments.items())])
 
-    @property
-    def has_proxies(self):
-        return "num_classes" in inspect.signature(losses.REGISTRY[self.name].load()).parameters
+    def takes(self, argument):
+        return argument in inspect.signature(losses.REGISTRY[self.name].load()).parameters
+
+    def build(self, num_classes, dim):
+        sizes = {"num_classes": num_classes, "dim": dim}
+        return losses.create(self.name, **{key: sizes[key] for key in sizes if self.takes(key)}, **self.arguments)
 
     def create(self, x, classes=CLASSES):
-        """The loss for embeddings like `x`, always with the same proxies."""
-        sizes = {"num_classes": classes, "dim": x.shape[1]} if self.has_proxies else {}
+        """The loss for embeddings like `x`, always with the same parameters and the same draws."""
         torch.manual_seed(0)
-        loss = losses.create(self.name, **sizes, **self.arguments).to(x.device)
+        loss = self.build(classes, x.shape[1])
+        if self.name == "margin":
+            loss.beta.data += 0.2 * torch.randn(classes)
+        if loss.samples:
+            loss.register_forward_pre_hook(reseed)
+        loss.to(x.device)
         return loss.double() if x.dtype == torch.float64 else loss
 
     def run(self, x, labels, classes=CLASSES):
@@ -35,10 +46,31 @@ class Variant:
         return outputs(loss, x, labels, *loss.parameters())
 
     def run_literal(self, x, labels, classes=CLASSES):
-        """The same from the definition, in float64."""
-        proxies = list(self.create(x, classes).double().parameters())
-        definition = getattr(literal, self.name)
-        return outputs(lambda x, y: definition(x, y, *proxies, **self.arguments), x.double(), labels, *proxies)
+        """The same from the definition, in float64, and on the same triplets if the loss samples."""
+        loss, arguments = self.create(x, classes), dict(self.arguments)
+        if loss.samples:
+            arguments.pop("sampling", None)
+            with recording_triplets() as arguments["triplets"]:
+                loss(x, labels)
+        learned, definition = list(loss.double().parameters()), getattr(literal, self.name)
+        return outputs(lambda x, y: definition(x, y, *learned, **arguments), x.double(), labels, *learned)
+
+
+def reseed(*_):
+    torch.default_generator.manual_seed(0)
+
+
+@contextmanager
+def recording_triplets():
+    triplets = []
+
+    def draw(*arguments):
+        drawn = sampling.draw(*arguments)
+        triplets.extend(np.stack(drawn, 1).tolist())
+        return drawn
+
+    with patch.object(sampled, "draw", draw):
+        yield triplets
 
 
 VARIANTS = [Variant(name) for name in losses.REGISTRY] + [
@@ -51,6 +83,9 @@ VARIANTS = [Variant(name) for name in losses.REGISTRY] + [
     Variant("structured", {"relative": False}),
     Variant("histogram", {"bins": 7}),
     Variant("proxy_contrastive", {"margin": 1.5}),
+    Variant("margin", {"sampling": "random", "margin": 0.3}),
+    Variant("sampled_triplet", {"sampling": "semihard", "margin": 0.6}),
+    Variant("sampled_contrastive", {"sampling": "softhard", "pos_margin": 0.4, "neg_margin": 1.3}),
 ]
 
 

@@ -42,6 +42,12 @@ def test_count_within(xp, columns, intervals, levels, bounded):
     np.testing.assert_array_equal(xp.to_host(per_interval), inside.sum(2))
 
 
+def test_choose_never_picks_a_column_without_weight(xp):
+    weights = np.tile([0, 0.25, 0, 0.75, 0.5, 0], (5, 1))
+    uniform = np.array([0, 0.16, 0.17, 0.67, 1 - 2**-24], np.float32)
+    assert xp.choose(given_to(xp, weights), xp.from_host(uniform)).tolist() == [1, 1, 3, 4, 4]
+
+
 def test_argsort_breaks_ties_by_index(xp):
     values = np.random.default_rng(0).integers(9, size=(4, 700)) / 7
     expected = [sorted(range(700), key=row.__getitem__) for row in values]

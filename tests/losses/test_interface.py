@@ -30,6 +30,9 @@ def test_names_and_defaults():
         ("histogram", {"bins": 100}),
         ("proxy_histogram", {**proxies, "bins": 10}),
         ("proxy_contrastive", {**proxies, "margin": 1}),
+        ("margin", {"num_classes": REQUIRED, "margin": 0.2, "beta": 1.2, "sampling": "distance"}),
+        ("sampled_triplet", {"margin": 0.2, "sampling": "distance"}),
+        ("sampled_contrastive", {"pos_margin": 0, "neg_margin": 1, "sampling": "distance"}),
     ]
 
 
@@ -79,6 +82,9 @@ def test_proxies_come_from_the_global_generator():
         ("proxy_histogram", {"num_classes": 0, "dim": 2}, "num_classes is 0"),
         ("proxy_contrastive", {"num_classes": 2, "dim": "8"}, "dim is '8'"),
         ("proxy_contrastive", {"num_classes": 2, "dim": 8, "margin": None}, "margin is None"),
+        ("margin", {}, "needs num_classes"),
+        ("margin", {"num_classes": 2, "beta": -1}, "beta is -1"),
+        ("sampled_triplet", {"sampling": "hard"}, "distance, softhard, semihard, random"),
     ],
 )
 def test_bad_arguments(name, arguments, message):
@@ -100,8 +106,10 @@ def test_bad_batches(variant):
         (x.numpy(), labels, "two tensors"),
         (x, labels.tolist(), "two tensors"),
     ]
-    if variant.has_proxies:
-        cases += [(x[:, :4], labels, "dim=4"), (x.to("meta"), labels, r"loss\.to\(device\)")]
+    if variant.takes("dim"):
+        cases.append((x[:, :4], labels, "dim=4"))
+    if variant.takes("num_classes"):
+        cases.append((x.to("meta"), labels, r"loss\.to\(device\)"))
     for embeddings, classes, message in cases:
         with pytest.raises(InputError, match=message):
             loss(embeddings, classes)

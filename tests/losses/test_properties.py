@@ -16,6 +16,8 @@ RAGGED = (5, 1, 7, 2, 4)
 
 def test_row_order(variant):
     x, labels = clustered(RAGGED)
+    if variant.create(x).samples:
+        pytest.skip("the draws follow the rows' order")
     order = torch.randperm(len(x), generator=torch.Generator().manual_seed(1))
     value, of_rows, *of_proxies = variant.run(x, labels)
     assert_same(variant.run(x[order], labels[order]), (value, of_rows[order], *of_proxies), 1e-7)
@@ -25,8 +27,9 @@ def test_renamed_labels(variant):
     x, labels = clustered(RAGGED)
     loss = variant.create(x)
     expected = outputs(loss, x, labels)
-    if variant.has_proxies:
-        loss.proxies.data = loss.proxies.data.flip(0)
+    if variant.takes("num_classes"):
+        for learned in loss.parameters():
+            learned.data = learned.data.flip(0)
         renamed = CLASSES - 1 - labels
     else:
         # Neighbours past 2^24 and 2^53 would merge if they were cast to float.

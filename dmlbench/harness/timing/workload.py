@@ -51,10 +51,10 @@ class Workload:
     def loss_pass(self, loss: nn.Module, labels_on_device: bool = False) -> Pass:
         """Forward and backward. Returns the value, then the gradients of the rows and of any parameters."""
         loss.to(self.rows.device)
-        labels = self.labels
+        # A loss that learns something for each class knows only so many classes.
+        labels = self.proxy_labels if list(loss.parameters()) else self.labels
         if has_proxies(loss):
             loss.load_state_dict({"proxies": self.proxies})
-            labels = self.proxy_labels
         if labels_on_device:
             labels = labels.to(self.rows.device)
         return _differentiated(lambda: loss(self.rows, labels), self.rows, *loss.parameters())

@@ -1,0 +1,34 @@
+"""The margin loss of Wu et al. (2017), as Roth et al. (2020) train it."""
+
+import torch
+from torch import Tensor, nn
+
+from dmlbench.losses import checks
+from dmlbench.losses.arrays import Array, Scalar
+from dmlbench.losses.core import with_class_scalars
+from dmlbench.losses.pairs import Pairs
+from dmlbench.losses.sampled import SampledLoss
+
+
+class Margin(SampledLoss):
+    """Σ [d(a,p) − β + margin]₊ + [β − d(a,n) + margin]₊ over the sampled triplets, divided by the number of
+    triplets for which it is not zero. β is learned, one for each class, and the anchor's is used.
+    """
+
+    def __init__(self, num_classes: int, margin: float = 0.2, beta: float = 1.2, sampling: str = "distance") -> None:
+        margin = checks.number("margin", margin)
+        super().__init__(sampling, window=margin)
+        self.margin = margin
+        self.beta = nn.Parameter(torch.full((checks.count("num_classes", num_classes),), checks.number("beta", beta)))
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        return with_class_scalars(self, embeddings, labels, self.beta, "betas")
+
+    def terms(self, pairs: Pairs, anchors: Array, d_pos: Array, d_neg: Array) -> tuple[Scalar, Scalar, Array, Array]:
+        xp = pairs.xp
+        classes = xp.from_host(pairs.labels)[anchors]
+        beta = pairs.scalars[classes]
+        pull, push = xp.clip_(d_pos - beta + self.margin, 0), xp.clip_(beta - d_neg + self.margin, 0)
+        pulled, pushed, both = xp.floats(pull > 0), xp.floats(push > 0), pull + push
+        xp.add_at_(pairs.scalar_slopes, classes, pushed - pulled)
+        return xp.total(both), xp.at_least(xp.count(both > 0), 1), pulled, -pushed
