@@ -34,6 +34,11 @@ def one_thread():
         "structured",
         "histogram",
         "proxy_histogram",
+        "multi_similarity",
+        "multi_similarity(epsilon=0.1)",
+        "proxy_anchor",
+        "supcon",
+        "arcface",
     ],
 )
 def test_kernel(side_by_side, full_size, text, batch):

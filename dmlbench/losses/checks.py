@@ -12,10 +12,15 @@ from dmlbench.errors import InputError, unknown
 LARGEST_NUMBER = 1e6
 
 
-def number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or not value <= LARGEST_NUMBER:
-        raise InputError(f"{name} is {value!r}. Give a number from 0 to {LARGEST_NUMBER:,.0f}.")
+def number(name: str, value: object, least: float = 0, most: float = LARGEST_NUMBER) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or value < least or not value <= most:
+        raise InputError(f"{name} is {value!r}. Give a number from {least:g} to {most:,.0f}.")
     return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    """A scale or a temperature: a number that may be divided by."""
+    return number(name, value, least=1 / LARGEST_NUMBER)
 
 
 def count(name: str, value: object, most: int = 2**31 - 1) -> int:

@@ -1,8 +1,10 @@
 """The contrastive loss, averaged over the pairs that violate their margin."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Scalar
-from dmlbench.losses.core import PairLoss
+from dmlbench.losses.core import PairLoss, SearchSpace
 from dmlbench.losses.pairs import FAR, Pairs
 
 
@@ -12,6 +14,7 @@ class Contrastive(PairLoss):
     """
 
     symmetric = True
+    search_space: ClassVar[SearchSpace] = {"pos_margin": (0.0, 1.0), "neg_margin": (0.1, 2.0)}
 
     def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0) -> None:
         super().__init__()

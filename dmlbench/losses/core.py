@@ -5,7 +5,7 @@ without autograd, into dL/dS. Backward is then one product for the rows, and one
 slopes of any scalars that the loss learns are found in the same pass.
 """
 
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar, TorchArrays, arrays_for
 from dmlbench.losses.pairs import Pairs
 from dmlbench.products import product
+
+# For each argument worth tuning: (low, high), (low, high, "log") or a list of choices. Integer bounds mean integers.
+SearchSpace: TypeAlias = dict[str, tuple[float, float] | tuple[float, float, str] | list[Any]]
 
 
 class PairLoss(nn.Module):
@@ -28,6 +31,8 @@ class PairLoss(nn.Module):
     exact_gradient = True
     # True if the loss draws from torch's default CPU generator, and so differs from call to call.
     samples = False
+    # Numeric arguments only: a switch makes another variant of the loss, which is tuned on its own.
+    search_space: ClassVar[SearchSpace] = {}
 
     def value_and_slope(self, pairs: Pairs) -> tuple[Scalar, Scalar]:
         """Return the loss and a factor, and leave `pairs.matrix` such that factor · matrix is dL/dS.

@@ -1,8 +1,10 @@
 """The histogram loss of Ustinova and Lempitsky (2016)."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar, TorchArrays
-from dmlbench.losses.core import PairLoss
+from dmlbench.losses.core import PairLoss, SearchSpace
 from dmlbench.losses.pairs import Pairs
 
 MOST_BINS = 10_000
@@ -15,6 +17,7 @@ class Histogram(PairLoss):
     """
 
     symmetric = True
+    search_space: ClassVar[SearchSpace] = {"bins": (4, 400, "log")}
 
     def __init__(self, bins: int = 100) -> None:
         super().__init__()

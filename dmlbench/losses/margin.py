@@ -1,11 +1,13 @@
 """The margin loss of Wu et al. (2017), as Roth et al. (2020) train it."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar
-from dmlbench.losses.core import with_class_scalars
+from dmlbench.losses.core import SearchSpace, with_class_scalars
 from dmlbench.losses.pairs import Pairs
 from dmlbench.losses.sampled import SampledLoss
 
@@ -14,6 +16,8 @@ class Margin(SampledLoss):
     """Σ [d(a,p) − β + margin]₊ + [β − d(a,n) + margin]₊ over the sampled triplets, divided by the number of
     triplets for which it is not zero. β is learned, one for each class, and the anchor's is used.
     """
+
+    search_space: ClassVar[SearchSpace] = {"margin": (0.01, 1.0, "log"), "beta": (0.2, 1.6)}
 
     def __init__(self, num_classes: int, margin: float = 0.2, beta: float = 1.2, sampling: str = "distance") -> None:
         margin = checks.number("margin", margin)

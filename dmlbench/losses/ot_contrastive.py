@@ -1,9 +1,11 @@
 """The contrastive loss weighted by optimal transport, reconstructed from a thesis's abstract."""
 
+from typing import ClassVar
+
 from dmlbench.errors import InputError
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Scalar
-from dmlbench.losses.core import PairLoss
+from dmlbench.losses.core import PairLoss, SearchSpace
 from dmlbench.losses.pairs import FAR, Pairs
 from dmlbench.losses.transport import costliest_assignment, costliest_entropic_plan
 
@@ -17,6 +19,8 @@ class OTContrastive(PairLoss):
 
     Without `entropy`, the plan gives each row one partner, and the loss is the mean cost of those pairs.
     """
+
+    search_space: ClassVar[SearchSpace] = {"pos_margin": (0.0, 1.0), "neg_margin": (0.1, 2.0)}
 
     def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0, entropy: float = 0.0) -> None:
         super().__init__()

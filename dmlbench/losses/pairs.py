@@ -30,7 +30,7 @@ class Pairs:
         if proxies:
             partners, present = labels[None], np.ones((1, rows), bool)
         else:
-            partners, present = _classmates(labels)
+            partners, present = classmates(labels)
         self.partners = partners
         self._diagonal = slice(0) if proxies else slice(None, None, columns + 1)
         self._places = xp.from_host(partners + np.arange(0, rows * columns, columns))
@@ -74,7 +74,7 @@ class Pairs:
         return self.xp.sqrt_(self.xp.zero_below_(squared, 16 * self.xp.eps))
 
 
-def _classmates(labels: Array) -> tuple[Array, Array]:
+def classmates(labels: Array) -> tuple[Array, Array]:
     """The table of each row's classmates, padded with the row itself, and the mask of what is not padding."""
     order = labels.argsort(kind="stable")
     ordered = labels[order]

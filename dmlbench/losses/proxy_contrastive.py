@@ -1,13 +1,17 @@
 """The contrastive loss on proxies, reconstructed from a thesis's abstract."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Scalar
-from dmlbench.losses.core import ProxyLoss
+from dmlbench.losses.core import ProxyLoss, SearchSpace
 from dmlbench.losses.pairs import FAR, Pairs
 
 
 class ProxyContrastive(ProxyLoss):
     """(Σ d(row, own proxy)² + Σ [margin − d(row, other proxy)]₊²) / rows."""
+
+    search_space: ClassVar[SearchSpace] = {"margin": (0.1, 2.0)}
 
     def __init__(self, num_classes: int, dim: int, margin: float = 1.0) -> None:
         super().__init__(num_classes, dim)

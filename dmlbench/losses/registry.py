@@ -38,6 +38,10 @@ REGISTRY: dict[str, Entry] = {
         ("margin", "Margin", "Keeps sampled pairs on their side of a boundary learned per class"),
         ("sampled_triplet", "SampledTriplet", "Triplet on squared distances, with one sampled triplet per row"),
         ("sampled_contrastive", "SampledContrastive", "Contrastive, on the two pairs of each sampled triplet"),
+        ("multi_similarity", "MultiSimilarity", "Weighs each row's pairs softly, by how hard they are"),
+        ("proxy_anchor", "ProxyAnchor", "Each class proxy pulls its own rows and pushes the others, softly"),
+        ("supcon", "SupCon", "A softmax over the batch, with each row's positives as its targets"),
+        ("arcface", "ArcFace", "A softmax over class proxies, with a margin on the angle"),
     ]
 }
 

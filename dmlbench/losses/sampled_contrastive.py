@@ -1,7 +1,10 @@
 """The contrastive loss as Roth et al. (2020) train it."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar
+from dmlbench.losses.core import SearchSpace
 from dmlbench.losses.pairs import Pairs
 from dmlbench.losses.sampled import SampledLoss
 
@@ -11,6 +14,8 @@ _SEMIHARD_WINDOW = 0.2
 
 class SampledContrastive(SampledLoss):
     """The mean of [d(a,p) − pos_margin]₊ + [neg_margin − d(a,n)]₊ over the sampled triplets."""
+
+    search_space: ClassVar[SearchSpace] = {"pos_margin": (0.0, 1.0), "neg_margin": (0.1, 2.0)}
 
     def __init__(self, pos_margin: float = 0.0, neg_margin: float = 1.0, sampling: str = "distance") -> None:
         super().__init__(sampling, _SEMIHARD_WINDOW)

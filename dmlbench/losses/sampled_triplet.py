@@ -1,13 +1,18 @@
 """The triplet loss as Roth et al. (2020) train it."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Array, Scalar
+from dmlbench.losses.core import SearchSpace
 from dmlbench.losses.pairs import Pairs
 from dmlbench.losses.sampled import SampledLoss
 
 
 class SampledTriplet(SampledLoss):
     """The mean of [d(a,p)² − d(a,n)² + margin]₊ over the sampled triplets."""
+
+    search_space: ClassVar[SearchSpace] = {"margin": (0.01, 1.0, "log")}
 
     def __init__(self, margin: float = 0.2, sampling: str = "distance") -> None:
         margin = checks.number("margin", margin)

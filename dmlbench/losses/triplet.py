@@ -1,8 +1,10 @@
 """The triplet loss, from counts of active triplets, so that no triplet is ever listed."""
 
+from typing import ClassVar
+
 from dmlbench.losses import checks
 from dmlbench.losses.arrays import Scalar
-from dmlbench.losses.core import PairLoss
+from dmlbench.losses.core import PairLoss, SearchSpace
 from dmlbench.losses.pairs import FAR, Pairs
 
 
@@ -12,6 +14,8 @@ class Triplet(PairLoss):
     all: every triplet. semihard: those with d(a,p) < d(a,n). hard: each anchor's farthest positive with its
     nearest negative.
     """
+
+    search_space: ClassVar[SearchSpace] = {"margin": (0.01, 1.0, "log")}
 
     def __init__(self, margin: float = 0.1, mining: str = "all") -> None:
         super().__init__()

@@ -146,3 +146,44 @@ def triplet_chances(x, labels, sampling, window=0.2):
             nearest, farthest = d[a, negative[a]].min(), d[a, positive[a]].max()
             chances[a] = even(d[a] > nearest, positive[a])[:, None] * even(d[a] < farthest, negative[a])
     return chances
+
+
+def log_one_plus_sum_exp(logits):
+    return torch.cat([logits, logits.new_zeros(1)]).logsumexp(0)
+
+
+def multi_similarity(x, labels, alpha=2, beta=50, base=0.5, epsilon=None):
+    s, (positive, negative) = unit(x) @ unit(x).T, masks(labels)
+    terms = []
+    for row in range(len(x)):
+        pos, neg = s[row, positive[row]], s[row, negative[row]]
+        if epsilon is not None:
+            confusable = neg + epsilon > pos[:, None]
+            pos, neg = pos[confusable.any(1)], neg[confusable.any(0)]
+        pull, push = log_one_plus_sum_exp(alpha * (base - pos)), log_one_plus_sum_exp(beta * (neg - base))
+        terms.append(pull / alpha + push / beta)
+    return mean(torch.stack(terms))
+
+
+def supcon(x, labels, temperature=0.1):
+    logits, (positive, negative) = unit(x) @ unit(x).T / temperature, masks(labels)
+    terms = [logits[0, :0]]
+    for row in range(len(x)):
+        if positive[row].any() and negative[row].any():
+            others = logits[row, positive[row] | negative[row]]
+            terms.append((others.logsumexp(0) - logits[row, positive[row]]).mean()[None])
+    return mean(torch.cat(terms))
+
+
+def proxy_anchor(x, labels, proxies, margin=0.1, alpha=32):
+    s = unit(x) @ unit(proxies).T
+    pulls = [log_one_plus_sum_exp(alpha * (margin - s[labels == c, c])) for c in set(labels.tolist())]
+    pushes = [log_one_plus_sum_exp(alpha * (s[labels != c, c] + margin)) for c in range(len(proxies))]
+    return mean(torch.stack(pulls)) + mean(torch.stack(pushes))
+
+
+def arcface(x, labels, proxies, margin=28.6, scale=64):
+    s, own = unit(x) @ unit(proxies).T, labels[:, None] == torch.arange(len(proxies))
+    m, angle = np.radians(margin), s[own].clamp(-1, 1).acos()
+    widened = torch.where(angle + m <= np.pi, (angle + m).cos(), s[own] - m * np.sin(m))
+    return mean(-(scale * torch.where(own, widened[:, None], s)).log_softmax(1)[own])

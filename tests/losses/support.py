@@ -50,6 +50,7 @@ class Variant:
         loss, arguments = self.create(x, classes), dict(self.arguments)
         if loss.samples:
             arguments.pop("sampling", None)
+            arguments.pop("beta", None)
             with recording_triplets() as arguments["triplets"]:
                 loss(x, labels)
         learned, definition = list(loss.double().parameters()), getattr(literal, self.name)
@@ -86,6 +87,8 @@ VARIANTS = [Variant(name) for name in losses.REGISTRY] + [
     Variant("margin", {"sampling": "random", "margin": 0.3}),
     Variant("sampled_triplet", {"sampling": "semihard", "margin": 0.6}),
     Variant("sampled_contrastive", {"sampling": "softhard", "pos_margin": 0.4, "neg_margin": 1.3}),
+    Variant("multi_similarity", {"alpha": 3, "beta": 20, "base": 0.2, "epsilon": 0.1}),
+    Variant("arcface", {"margin": 70, "scale": 9}),
 ]
 
 

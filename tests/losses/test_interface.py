@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from dmlbench.errors import InputError
 from dmlbench.losses import REGISTRY, create
 from dmlbench.losses.core import PairLoss, ProxyLoss
-from tests.losses.support import assert_same, clustered, outputs
+from tests.losses.support import Variant, assert_same, clustered, outputs
 
 REQUIRED = inspect.Parameter.empty
 
@@ -33,7 +34,27 @@ def test_names_and_defaults():
         ("margin", {"num_classes": REQUIRED, "margin": 0.2, "beta": 1.2, "sampling": "distance"}),
         ("sampled_triplet", {"margin": 0.2, "sampling": "distance"}),
         ("sampled_contrastive", {"pos_margin": 0, "neg_margin": 1, "sampling": "distance"}),
+        ("multi_similarity", {"alpha": 2, "beta": 50, "base": 0.5, "epsilon": None}),
+        ("proxy_anchor", {**proxies, "margin": 0.1, "alpha": 32}),
+        ("supcon", {"temperature": 0.1}),
+        ("arcface", {**proxies, "margin": 28.6, "scale": 64}),
     ]
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+def test_search_space_holds_the_default_of_every_numeric_argument_and_its_corners_work(name):
+    loss_class = REGISTRY[name].load()
+    space, parameters = loss_class.search_space, inspect.signature(loss_class).parameters
+    numeric = {key: p.default for key, p in parameters.items() if type(p.default) in (int, float) and key != "entropy"}
+    assert space.keys() == numeric.keys()
+    for key, (low, high, *scale) in space.items():
+        assert type(low) is type(high) is type(numeric[key])
+        assert low <= numeric[key] < high
+        assert scale == [] or (scale == ["log"] and low > 0)
+    x, labels = clustered((5, 1, 7, 2, 4))
+    for corner in product(*(bounds[:2] for bounds in space.values())):
+        variant = Variant(name, dict(zip(space, corner, strict=True)))
+        assert_same(variant.run(x, labels), variant.run_literal(x, labels), 1e-7)
 
 
 def test_imports_are_lazy():
@@ -85,6 +106,12 @@ def test_proxies_come_from_the_global_generator():
         ("margin", {}, "needs num_classes"),
         ("margin", {"num_classes": 2, "beta": -1}, "beta is -1"),
         ("sampled_triplet", {"sampling": "hard"}, "distance, softhard, semihard, random"),
+        ("multi_similarity", {"beta": 0}, "beta is 0. Give a number from 1e-06"),
+        ("multi_similarity", {"base": 2}, "from -1 to 1"),
+        ("multi_similarity", {"epsilon": "yes"}, "epsilon is 'yes'"),
+        ("supcon", {"temperature": 0}, "temperature is 0"),
+        ("proxy_anchor", {"num_classes": 2, "dim": 8, "alpha": -1}, "alpha is -1"),
+        ("arcface", {"num_classes": 2, "dim": 8, "margin": 181}, "from 0 to 180"),
     ],
 )
 def test_bad_arguments(name, arguments, message):

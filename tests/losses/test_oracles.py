@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from pytorch_metric_learning import losses as pml
 from pytorch_metric_learning import miners
 
+from dmlbench.harness.timing.peers import Mined, find_peer
+from dmlbench.harness.timing.workload import Shape, Workload
 from dmlbench.losses import create
 from tests.losses import literal
-from tests.losses.support import Variant, assert_same, clustered, outputs
+from tests.losses.support import CLASSES, Variant, assert_same, clustered, outputs
 
 pytestmark = pytest.mark.usefixtures("route")
 
@@ -75,6 +77,11 @@ PEERS = [
     (Variant("triplet", {"mining": "semihard"}), mined(miners.TripletMarginMiner(0.1, "semihard"), 0.1)),
     (Variant("histogram"), pml.HistogramLoss(100)),
     (Variant("histogram", {"bins": 7}), pml.HistogramLoss(7)),
+    (Variant("multi_similarity"), pml.MultiSimilarityLoss()),
+    (Variant("multi_similarity", {"alpha": 9, "beta": 4, "base": -0.2}), pml.MultiSimilarityLoss(9, 4, -0.2)),
+    (Variant("multi_similarity", {"epsilon": 0.1}), Mined(pml.MultiSimilarityLoss(), miners.MultiSimilarityMiner(0.1))),
+    (Variant("supcon"), pml.SupConLoss()),
+    (Variant("supcon", {"temperature": 0.02}), pml.SupConLoss(0.02)),
 ]
 
 
@@ -86,6 +93,43 @@ def test_equals_pml(variant, peer, sizes):
     # PML places the histogram's nodes in float32, whatever the input.
     tolerance = 2e-6 if variant.name == "histogram" else 1e-9
     assert_same(variant.run(x, labels), outputs(peer, x, labels), tolerance)
+
+
+@pytest.mark.parametrize("sizes", [(4,) * 8, (2, 9, 1, 5, 3)])
+@pytest.mark.parametrize(
+    ("variant", "peer_class"),
+    [
+        (Variant("proxy_anchor"), pml.ProxyAnchorLoss),
+        (Variant("proxy_anchor", {"margin": 0.4, "alpha": 200}), pml.ProxyAnchorLoss),
+        (Variant("arcface"), pml.ArcFaceLoss),
+        (Variant("arcface", {"margin": 70, "scale": 9}), pml.ArcFaceLoss),
+    ],
+    ids=str,
+)
+def test_proxy_losses_equal_pml(variant, peer_class, sizes):
+    x, labels = clustered(sizes)
+    peer = peer_class(CLASSES, x.shape[1], **variant.arguments).double()
+    [theirs] = peer.parameters()
+    turned = torch.t if variant.name == "arcface" else torch.clone
+    theirs.data = turned(variant.create(x).proxies.data)
+    value, of_rows, of_proxies = outputs(peer, x, labels, theirs)
+    assert_same(variant.run(x, labels), (value, of_rows, turned(of_proxies)))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("multi_similarity", {"alpha": 3, "beta": 20, "base": 0.4, "epsilon": None}),
+        ("multi_similarity", {"alpha": 3, "beta": 20, "base": 0.4, "epsilon": 0.05}),
+        ("supcon", {"temperature": 0.2}),
+        ("proxy_anchor", {"num_classes": 9, "dim": 16, "margin": 0.2, "alpha": 20}),
+        ("arcface", {"num_classes": 9, "dim": 16, "margin": 20, "scale": 30}),
+    ],
+)
+def test_the_timed_peer_gets_the_same_arguments_and_proxies(name, arguments):
+    workload = Workload(Shape(24, 16, classes=9))
+    ours, theirs = (workload.loss_pass(loss)() for loss in (create(name, **arguments), find_peer(name, arguments).loss))
+    assert_same(ours[:2], theirs[:2], 5e-5)
 
 
 @pytest.mark.parametrize("entropy", [0.002, 0.011, 0.05])

@@ -14,7 +14,7 @@ from dmlbench.losses import create
 from dmlbench.losses.transport import costliest_entropic_plan
 from tests.losses.support import Variant, assert_same, clustered, outputs
 
-PROXY_LOSSES = pytest.mark.parametrize("name", ["proxy_histogram", "proxy_contrastive"])
+PROXY_LOSSES = pytest.mark.parametrize("name", ["proxy_histogram", "proxy_contrastive", "proxy_anchor", "arcface"])
 IDENTITY = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
 
 
@@ -66,6 +66,44 @@ def test_mean_of_nothing_is_zero(route, variant, labels):
 @pytest.mark.parametrize(("labels", "expected"), [([0, 1, 2], 2 - math.sqrt(2)), ([0, 0, 0], math.sqrt(2))])
 def test_contrastive_keeps_the_term_that_exists(route, labels, expected):
     assert run("contrastive", IDENTITY, labels, neg_margin=2)[0].item() == pytest.approx(expected)
+
+
+def test_arcface_on_and_opposite_its_proxy(route):
+    loss = create("arcface", num_classes=2, dim=2, margin=60, scale=2)
+    loss.proxies.data = torch.eye(2)
+    for sign, own in (1, 0.5), (-1, -1 - math.pi / 3 * math.sin(math.pi / 3)):
+        value, *gradients = outputs(loss, torch.tensor([[sign, 0.0]]), torch.tensor([0]), loss.proxies)
+        assert value.item() == pytest.approx(math.log(1 + math.exp(-2 * own)))
+        assert all(gradient.abs().max() < 2 for gradient in gradients)
+
+
+def test_supcon_counts_a_row_whose_term_rounds_to_zero(route):
+    # The first two rows have a term of e^-100; the last two have three equal logits each.
+    rows = [[1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    assert run("supcon", rows, [0, 0, 1, 1], temperature=0.01)[0].item() == pytest.approx(2 * math.log(3) / 4)
+
+
+def test_multi_similarity_counts_a_single_mined_triplet(route):
+    value, _ = run("multi_similarity", [[1, 0], [0, 1], [1, -1]], [0, 0, 1], alpha=1, beta=1, base=0, epsilon=0.1)
+    assert value.item() == pytest.approx((math.log(2) + math.log(1 + math.exp(0.5**0.5))) / 3)
+
+
+@pytest.mark.parametrize("extreme", [1e-6, 1e6])
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("multi_similarity", "alpha"),
+        ("multi_similarity", "beta"),
+        ("supcon", "temperature"),
+        ("proxy_anchor", "alpha"),
+        ("arcface", "scale"),
+    ],
+)
+def test_exponentials_do_not_overflow(route, name, key, extreme):
+    variant, batch = Variant(name, {key: extreme}), clustered((5, 1, 7), dtype=torch.float32)
+    value, *gradients = variant.run(*batch)
+    assert value.item() == pytest.approx(variant.run_literal(*batch)[0].item(), rel=1e-5)
+    assert all(gradient.isfinite().all() for gradient in gradients)
 
 
 def test_labels_are_not_cast_to_float(route):

@@ -39,6 +39,16 @@ def find_peer(name: str, arguments: dict[str, Any]) -> Peer | None:
         case "triplet", "semihard":
             miner = miners.TripletMarginMiner(arguments["margin"], "semihard")
             return Peer("pml", Mined(losses.TripletMarginLoss(arguments["margin"]), miner), 2**24)
+        case "multi_similarity", _:
+            loss = losses.MultiSimilarityLoss(arguments["alpha"], arguments["beta"], arguments["base"])
+            epsilon = arguments["epsilon"]
+            return Peer("pml", loss if epsilon is None else Mined(loss, miners.MultiSimilarityMiner(epsilon)))
+        case "supcon", _:
+            return Peer("pml", losses.SupConLoss(**arguments))
+        case "proxy_anchor" | "arcface", _:
+            kind = losses.ArcFaceLoss if name == "arcface" else losses.ProxyAnchorLoss
+            renamed = {"embedding_size" if key == "dim" else key: value for key, value in arguments.items()}
+            return Peer("pml", kind(**renamed))
     return None
 
 

@@ -55,6 +55,8 @@ class Workload:
         labels = self.proxy_labels if list(loss.parameters()) else self.labels
         if has_proxies(loss):
             loss.load_state_dict({"proxies": self.proxies})
+        elif hasattr(loss, "W"):  # PML's classifiers hold their proxies as columns.
+            loss.load_state_dict({"W": self.proxies.T})
         if labels_on_device:
             labels = labels.to(self.rows.device)
         return _differentiated(lambda: loss(self.rows, labels), self.rows, *loss.parameters())
