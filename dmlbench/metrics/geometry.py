@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dmlbench.metrics.inputs import Floats, read_rows
+from dmlbench.vectors import Floats, read_rows
 
 SAMPLE_ROWS = 1000
 

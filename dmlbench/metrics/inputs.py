@@ -1,6 +1,5 @@
-"""Turns what the caller passed into checked NumPy arrays, or says what is wrong with it."""
+"""The classes and cut-offs that the scores are computed for."""
 
-import sys
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
@@ -9,74 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmlbench.errors import InputError
+from dmlbench.vectors import Floats as Floats
+from dmlbench.vectors import without_torch
 
-Floats = NDArray[np.floating[Any]]
 Integers = NDArray[np.intp]
-
-
-def _without_torch(values: Any) -> Any:
-    # Whoever holds a tensor has imported torch already; nobody else should wait for it.
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return values
-    if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
-        return [_without_torch(value) for value in values]
-    if not isinstance(values, torch.Tensor):
-        return values
-    if values.is_floating_point() and values.dtype != torch.float64:
-        values = values.float()  # NumPy has no bfloat16.
-    return values.to_dense().numpy(force=True)
-
-
-def read_rows(values: Any, name: str) -> Floats:
-    """A finite float32 or float64 matrix. It may share memory with `values`, so never write to it."""
-    values = _without_torch(values)
-    try:
-        rows = np.asarray(values)
-        if rows.dtype == object:  # Nullable pandas columns, or one column that holds a vector per cell.
-            cells = values.to_numpy(na_value=np.nan) if hasattr(values, "to_numpy") else rows
-            rows = np.array(cells.tolist(), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"`{name}` must be rows of numbers, all of one length ({error}).") from None
-    if rows.dtype.kind not in "biuf":
-        raise InputError(f"`{name}` must hold real numbers, not {rows.dtype}. Pass only the vectors.")
-    if rows.ndim != 2 or rows.size == 0:
-        raise InputError(
-            f"`{name}` has shape {rows.shape}. Pass a matrix with one row per item and at least one column."
-        )
-    rows = np.ascontiguousarray(rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
-    bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
-    if len(bad):
-        raise InputError(
-            f"`{name}` has a NaN or infinite value in row {bad[0]}, counting from 0 "
-            f"({len(bad)} of {len(rows)} rows have one). Check the model for divergence or overflow."
-        )
-    return rows
-
-
-def read_labels(values: Any, name: str, rows: int) -> list[int | str]:
-    """One Python integer or string per row. NumPy alone would merge 1 with "1", or round large integers."""
-    if values is None:
-        raise InputError(f"`{name}` is missing. Pass one integer or string per row.")
-    cells = np.asarray(_without_torch(values), dtype=object)
-    if cells.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"`{name}` has shape {cells.shape}, for {rows} rows. Pass one label per row.")
-    labels = cells.ravel().tolist()
-    for row, label in enumerate(labels):
-        if type(label) in (int, str):
-            continue
-        if isinstance(label, np.ndarray | np.generic) and label.size == 1:
-            label = label.item()
-        if isinstance(label, str | bytes):
-            labels[row] = label.decode(errors="surrogateescape") if isinstance(label, bytes) else str(label)
-        elif isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
-            labels[row] = int(label)
-        else:
-            raise InputError(
-                f"`{name}` has a missing or unusable label in row {row}: {label!r}. "
-                "Give every row an integer or a string, or drop the row."
-            )
-    return labels
 
 
 def number_classes(labels: list[int | str]) -> tuple[NDArray[Any], Integers]:
@@ -94,7 +29,7 @@ def number_classes(labels: list[int | str]) -> tuple[NDArray[Any], Integers]:
 
 def read_cutoffs(k: Any) -> list[int]:
     """The values of K for Recall@K."""
-    values = _without_torch(k)
+    values = without_torch(k)
     values = values.tolist() if isinstance(values, np.ndarray) else values
     cutoffs = list(values) if isinstance(values, Iterable) else [values]
     if not all(isinstance(cutoff, Integral) and int(cutoff) >= 1 for cutoff in cutoffs):

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from dmlbench.errors import InputError, unknown
 from dmlbench.metrics.clustering import kmeans, normalised_mutual_information
 from dmlbench.metrics.geometry import centred, normalised, row_keys
-from dmlbench.metrics.inputs import Floats, Integers, number_classes, read_cutoffs, read_labels, read_rows
+from dmlbench.metrics.inputs import Floats, Integers, number_classes, read_cutoffs
 from dmlbench.metrics.ranking import Search, Tally
 from dmlbench.metrics.similarity import Similarity
+from dmlbench.vectors import check_size, read_labels, read_rows
 
 DISTANCES = {"cosine": normalised, "euclidean": centred}
 
@@ -74,6 +75,7 @@ def evaluate_with_classes(
 def _read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
     """The queries followed by the gallery, their labels, and the number of queries."""
     rows = read_rows(embeddings, "embeddings")
+    check_size("`embeddings`", *rows.shape)
     row_labels = read_labels(labels, "labels", len(rows))
     if gallery is None:
         if gallery_labels is not None:
@@ -85,6 +87,7 @@ def _read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) 
             f"`embeddings` has {rows.shape[1]} columns but `gallery` has {others.shape[1]}. "
             "Embed both with the same model."
         )
+    check_size("`embeddings` with `gallery`", len(rows) + len(others), rows.shape[1])
     row_labels += read_labels(gallery_labels, "gallery_labels", len(others))
     return np.concatenate([rows, others]), row_labels, len(rows)
 

@@ -1,0 +1,91 @@
+"""Turns embeddings and labels of any origin into checked values, or says what is wrong with them."""
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.errors import InputError
+
+Floats = NDArray[np.floating[Any]]
+
+MOST_ROWS = 2_000_000
+MOST_NUMBERS = 2**30
+
+
+def check_size(name: str, rows: int, width: int = 1) -> None:
+    if rows > MOST_ROWS:
+        raise InputError(f"{name} has more than {MOST_ROWS:,} rows, which is the limit. Use a sample of the classes.")
+    if rows * width > MOST_NUMBERS:
+        raise InputError(
+            f"{name} has more than {MOST_NUMBERS // width:,} rows of {width:,} numbers, and the limit is"
+            f" {MOST_NUMBERS:,} numbers. Use a sample of the classes, or fewer dimensions."
+        )
+
+
+def without_torch(values: Any) -> Any:
+    # Whoever holds a tensor has imported torch already; nobody else should wait for it.
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return values
+    if isinstance(values, list | tuple) and values and isinstance(values[0], torch.Tensor):
+        return [without_torch(value) for value in values]
+    if not isinstance(values, torch.Tensor):
+        return values
+    if values.is_floating_point() and values.dtype != torch.float64:
+        values = values.float()  # NumPy has no bfloat16.
+    return values.to_dense().numpy(force=True)
+
+
+def read_rows(values: Any, name: str) -> Floats:
+    """A finite float32 or float64 matrix. It may share memory with `values`, so never write to it."""
+    if len(shape := getattr(values, "shape", ())) == 2:
+        check_size(f"`{name}`", *shape)  # Before any copy is made.
+    values = without_torch(values)
+    try:
+        rows = np.asarray(values)
+        if rows.dtype == object:  # Nullable pandas columns, or one column that holds a vector per cell.
+            cells = values.to_numpy(na_value=np.nan) if hasattr(values, "to_numpy") else rows
+            rows = np.array(cells.tolist(), dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`{name}` must be rows of numbers, all of one length ({error}).") from None
+    if rows.dtype.kind not in "biuf":
+        raise InputError(f"`{name}` must hold real numbers, not {rows.dtype}. Pass only the vectors.")
+    if rows.ndim != 2 or rows.size == 0:
+        raise InputError(
+            f"`{name}` has shape {rows.shape}. Pass a matrix with one row per item and at least one column."
+        )
+    rows = np.ascontiguousarray(rows, np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
+    bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+    if len(bad):
+        raise InputError(
+            f"`{name}` has a NaN or infinite value in row {bad[0]}, counting from 0 "
+            f"({len(bad)} of {len(rows)} rows have one). Check the model for divergence or overflow."
+        )
+    return rows
+
+
+def read_labels(values: Any, name: str, rows: int) -> list[int | str]:
+    """One Python integer or string per row. NumPy alone would merge 1 with "1", or round large integers."""
+    if values is None:
+        raise InputError(f"`{name}` is missing. Pass one integer or string per row.")
+    cells = np.asarray(without_torch(values), dtype=object)
+    if cells.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"`{name}` has shape {cells.shape}, for {rows} rows. Pass one label per row.")
+    labels = cells.ravel().tolist()
+    for row, label in enumerate(labels):
+        if type(label) in (int, str):
+            continue
+        if isinstance(label, np.ndarray | np.generic) and label.size == 1:
+            label = label.item()
+        if isinstance(label, str | bytes):
+            labels[row] = label.decode(errors="surrogateescape") if isinstance(label, bytes) else str(label)
+        elif isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
+            labels[row] = int(label)
+        else:
+            raise InputError(
+                f"`{name}` has a missing or unusable label in row {row}: {label!r}. "
+                "Give every row an integer or a string, or drop the row."
+            )
+    return labels
