@@ -1,0 +1,72 @@
+"""dmlbench evaluate"""
+
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dmlbench.errors import InputError, unknown
+
+EVALUATE_EXAMPLES = """\b
+Examples:
+  dmlbench evaluate embeddings.npz
+  dmlbench evaluate embeddings.npy --labels labels.txt --k 1,10,100 --no-nmi
+  dmlbench evaluate queries.csv --gallery gallery.csv --json
+"""
+_TITLES = {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}
+_MOST_NAMES = 6
+
+
+def evaluate_command(
+    file: Annotated[Path, Argument(metavar="FILE", help="Embeddings: .npz, .npy, .pt, .parquet, .csv or .tsv.")],
+    gallery: Annotated[Path | None, Option(metavar="FILE", help="What to search. [default: the other rows]")] = None,
+    labels: Annotated[Path | None, Option(metavar="FILE", help="One label for each row of FILE.")] = None,
+    gallery_labels: Annotated[Path | None, Option(metavar="FILE", help="One for each row of the gallery.")] = None,
+    k: Annotated[list[str] | None, Option("--k", metavar="1,2,4,8", help="The values of K for Recall@K.")] = None,
+    distance: Annotated[str, Option(metavar="cosine|euclidean", help="What ranks the gallery.")] = "cosine",
+    no_nmi: Annotated[bool, Option("--no-nmi", help="Skip the clustering.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one flat object, with scores as fractions.")] = False,
+) -> None:
+    """Score embeddings that any code has saved."""
+    from dmlbench.data.saved.columns import numbered
+    from dmlbench.data.saved.search import read_search
+    from dmlbench.files import user_path
+    from dmlbench.metrics.scores import DISTANCES, evaluate
+
+    cutoffs = _cutoffs(",".join(k or ["1,2,4,8"]))
+    if distance not in DISTANCES:
+        raise unknown("distance", distance, DISTANCES)
+    queries, others = read_search(
+        user_path(file), *(path and user_path(path) for path in (labels, gallery, gallery_labels))
+    )
+    if ignored := list(dict.fromkeys(queries.ignored + (others.ignored if others else ()))):
+        print(f"Columns that are not scored: {_some(ignored)}.", file=sys.stderr)
+    if queries.dimensions and len(numbered(queries.dimensions)) < len(queries.dimensions):
+        print(f"Columns that are scored: {', '.join(queries.dimensions)}.", file=sys.stderr)
+    searched, searched_labels = (others.rows, others.labels) if others else (None, None)
+    scores = evaluate(queries.rows, queries.labels, searched, searched_labels, cutoffs, not no_nmi, distance)
+    if as_json:
+        print(json.dumps(scores))
+        return
+    scored, left_out = scores.pop("queries"), scores.pop("queries_left_out")
+    among = f"a gallery of {len(others.rows):,}" if others else "each other"
+    columns = f" ({_some(queries.dimensions)})" if queries.dimensions else ""
+    print(f"{scored:,} queries against {among}; {queries.rows.shape[1]:,} dimensions{columns}; {distance} distance")
+    for name, score in scores.items():
+        print(f"{_TITLES.get(name, name.capitalize()):<13}{100 * score:6.2f}")
+    print("Scores are in percent." + (f" Queries left out, as they have no match: {left_out:,}." if left_out else ""))
+
+
+def _cutoffs(text: str) -> list[int]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(re.fullmatch(r"[1-9][0-9]{0,17}", part) for part in parts):
+        raise InputError(f"--k takes whole numbers of at least 1, such as 1,10,100, not {text!r}.")
+    return sorted(set(map(int, parts)))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= _MOST_NAMES else [*names[:2], "...", names[-1]])

@@ -1,0 +1,1 @@
+"""Embeddings and labels that other code has saved."""

@@ -1,0 +1,64 @@
+"""Which columns of a table are the embedding. An id that is scored as a dimension would swamp the real ones."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dmlbench.errors import InputError
+from dmlbench.vectors import Floats
+
+_DESCRIPTIVE = re.compile(
+    r"(.*[\W_])?(id|idx|index|level|row|no|number|key|path|file|filename|filepath|name|image|img|url|label|class|target"
+    r"|category|split|fold)[\W_]*"
+)
+_INDEX = re.compile(r"(_*index_level|level|id|index|label|class)[\W_]*\d+_*")
+_NUMBERED = re.compile(r"(.*?)(\d{1,9})\W?")
+# Without i and n, which count rows.
+_AXIS = re.compile(r"[a-hj-mo-z]")
+_FEWEST_IDS = 5
+_ADVICE = "If it is no dimension, remove it or end its name in _id. If it is one, name the dimensions e0, e1 and so on."
+
+
+def numbered(names: Collection[str]) -> list[str]:
+    """The longest series of names such as e0, e1, e2, in the order of their numbers."""
+    series: dict[str, list[tuple[int, str]]] = {}
+    for name in names:
+        if (parts := _NUMBERED.fullmatch(name)) and not _INDEX.fullmatch(name):
+            series.setdefault(parts[1], []).append((int(parts[2]), name))
+    longest: list[tuple[int, str]] = max(series.values(), key=len, default=[])
+    return [name for _, name in sorted(longest)]
+
+
+def choose_dimensions(file: Path, numeric: Sequence[str]) -> list[str]:
+    """`numeric` names the columns that hold numbers."""
+    candidates = [name for name in numeric if not (_DESCRIPTIVE.fullmatch(name) or _INDEX.fullmatch(name))]
+    if not candidates:
+        raise InputError(f"{file} has no columns of numbers to score. Give each dimension a column: e0, e1 and so on.")
+    series = numbered(candidates)
+    if len(series) < 2:
+        return candidates
+    if strays := sorted(set(candidates) - set(series)):
+        raise InputError(f"{file} has numbers in {strays[0]!r}, beside {series[0]!r} to {series[-1]!r}. {_ADVICE}")
+    return series
+
+
+def refuse_ids(file: Path, dimensions: Sequence[str], rows: Floats) -> None:
+    """Whole numbers pass only under a dimension's name and, beside fractions, only if some of them repeat."""
+    whole = [int(place) for place in np.flatnonzero(rows[0] == rows[0].round()) if not (rows[:, place] % 1).any()]
+    series = set(numbered(dimensions))
+    for place in whole:
+        name, values = dimensions[place], rows[:, place]
+        named = len(series) == len(dimensions) or _AXIS.fullmatch(name)
+        if len(rows) < _FEWEST_IDS:
+            counts_rows = False
+        elif len(whole) < len(dimensions):
+            counts_rows = len(np.unique(values)) == len(values)
+        else:
+            counts_rows = bool((np.diff(values) == 1).all())
+        if counts_rows or not named:
+            raise InputError(
+                f"{file}: the column {name!r} holds whole numbers, as an id does. If it is no dimension, remove it or"
+                " end its name in _id. If it is one, save the embeddings as .npz."
+            )

@@ -1,0 +1,150 @@
+"""Embeddings in CSV or TSV. Arrow parses each block of lines; one that it cannot vouch for is read as a sheet."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from dmlbench.data.saved.columns import choose_dimensions, numbered, refuse_ids
+from dmlbench.data.saved.contents import TEXT_COLUMNS, Contents
+from dmlbench.errors import InputError
+from dmlbench.sheets import (
+    Header,
+    NoHeaderError,
+    Sheet,
+    blocks,
+    count_lines,
+    parse_block,
+    read_header,
+    read_sheet,
+    read_text,
+    sheets_of,
+)
+from dmlbench.vectors import MOST_NUMBERS, MOST_ROWS, Floats, check_size
+
+_SAMPLE = 2**18
+_NUMBER = re.compile(r"[-+−]?(\d[\d.,' \xa0\u202f]*|[.,]\d+)(e[-+−]?\d+)?\s*%?|[-+]?(nan|inf)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+
+Block = tuple[Floats, dict[str, list[str]]]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    header: Header
+    dimensions: list[str]
+    decimal_mark: str
+
+    @property
+    def text(self) -> list[str]:
+        return [name for name in TEXT_COLUMNS if name in self.header.names]
+
+
+def read_table(file: Path, wanted: str) -> Contents:
+    if wanted == "labels":
+        return Contents({"labels": _read_labels(file)})
+    layout = _layout(file)
+    header, width = layout.header, len(layout.dimensions)
+    refuse_long(file, header.line + 1, width)
+    parts = [
+        _quickly(layout, lines) or _carefully(layout, parse_block(file, header, before, lines))
+        for before, lines in blocks(file, header)
+    ]
+    rows = np.concatenate([numbers for numbers, _ in parts])
+    refuse_ids(file, layout.dimensions, rows)
+    text = {TEXT_COLUMNS[name]: [cell for _, cells in parts for cell in cells[name]] for name in layout.text}
+    used = {"", *layout.dimensions, *layout.text}
+    return Contents(
+        {"embeddings": rows, **text}, tuple(layout.dimensions), tuple(name for name in header.names if name not in used)
+    )
+
+
+def refuse_long(file: Path, opening_lines: int, width: int = 1) -> None:
+    most = min(MOST_ROWS, MOST_NUMBERS // width)
+    check_size(str(file), count_lines(file, most + opening_lines) - opening_lines, width)
+
+
+def _read_labels(file: Path) -> list[str]:
+    refuse_long(file, 1)
+    try:
+        return read_sheet(file, ("label",)).cells["label"].tolist()
+    except NoHeaderError:
+        return [line.strip().strip('"') for line in read_text(file).split("\n") if line.strip()]
+
+
+def _layout(file: Path) -> _Layout:
+    """Judged from the first rows."""
+    header = read_header(file, ("label",))
+    # Only unnamed columns that come first are an index. A later one with numbers in it has lost its name.
+    first = next(place for place, name in enumerate(header.names) if name)
+    names = [name or (f"column {place + 1}" if place > first else "") for place, name in enumerate(header.names)]
+    cells = next(sheets_of(file, header, _SAMPLE)).cells
+    if names != header.names:
+        cells = next(sheets_of(file, replace(header, names=names), _SAMPLE)).cells
+    sample = {
+        name: [cell for cell in column if cell] for name, column in zip(cells.columns, cells.to_numpy().T, strict=True)
+    }
+    if nested := [
+        name for name, own in sample.items() if own and re.match(r"(tensor|array)?\(?\[\s*-?\d*\.\d", own[0])
+    ]:
+        raise InputError(
+            f"{file} has whole vectors in the cells of {nested[0]!r}. Give each dimension a column, or use Parquet."
+        )
+    numeric = [name for name, own in sample.items() if any(map(_NUMBER.fullmatch, own))]
+    if len(series := numbered(sample)) > 1 and set(series) & set(numeric):
+        # A dimension stays one however its cells look, and a column that is partly text is none.
+        numeric = list({*series, *(name for name in numeric if all(map(_NUMBER.fullmatch, sample[name])))})
+    if unnamed := sorted(set(numeric) - set(header.names)):
+        raise InputError(f"{file}: {unnamed[0]} holds numbers, but has no name. Name it, or remove it.")
+    dimensions = choose_dimensions(file, numeric)
+    return _Layout(
+        header, dimensions, _decimal_mark(file, header, [cell for name in dimensions for cell in sample[name]])
+    )
+
+
+def _decimal_mark(file: Path, header: Header, cells: list[str]) -> str:
+    commas, points = ([cell for cell in cells if mark in cell] for mark in ",.")
+    mark, marked = (",", commas) if len(commas) > len(points) else (".", points)
+    if marked and (mark == "," or header.separator == ";") and all(map(_THOUSANDS.fullmatch, marked)):
+        raise InputError(
+            f"{file}: {mark!r} in {marked[0]!r} could mark decimals or thousands. Save the numbers without"
+            " thousands separators, and not with exactly three decimals."
+        )
+    return mark
+
+
+def _quickly(layout: _Layout, lines: list[str]) -> Block | None:
+    header = layout.header
+    lines = [line for line in lines if line.strip(f"{header.separator} \t\n")]
+    content = "".join(lines).encode()
+    names = [name or f" {place}" for place, name in enumerate(header.names)]
+    types = dict.fromkeys(layout.dimensions, pa.float64()) | dict.fromkeys(layout.text, pa.string())
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(content),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            csv.ParseOptions(delimiter=header.separator),
+            csv.ConvertOptions(
+                column_types=types, include_columns=list(types), null_values=[], decimal_point=layout.decimal_mark
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    rows = np.array([table[name].to_numpy() for name in layout.dimensions]).T
+    text = {name: [cell.strip() for cell in table[name].to_pylist()] for name in layout.text}
+    # An empty cell, a repeated header or a quote after a space.
+    doubtful = any(cell.lower() in ("", name) or cell[0] == '"' for name in text for cell in text[name])
+    return (
+        None
+        if doubtful or len(rows) != len(lines) or not np.isfinite(rows).all()
+        else (np.ascontiguousarray(rows), text)
+    )
+
+
+def _carefully(layout: _Layout, sheet: Sheet) -> Block:
+    sheet.refuse_empty(["label"])
+    rows = sheet.matrix(layout.dimensions, layout.decimal_mark)
+    return rows, {name: sheet.cells[name].tolist() for name in layout.text}
