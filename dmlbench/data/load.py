@@ -1,6 +1,8 @@
 """From a dataset's name and folder to a checked, fingerprinted task."""
 
+import hashlib
 import os
+import re
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -9,45 +11,71 @@ import numpy as np
 import pandas as pd
 
 from dmlbench.config.settings import FOLDS
-from dmlbench.data.catalog import CATALOG
+from dmlbench.data.catalog import CATALOG, Entry
 from dmlbench.data.images import Images
 from dmlbench.data.manifest import Manifest, NotFoundError
+from dmlbench.data.names import hint, own_path
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
 from dmlbench.files import atomic, cache_folder, data_folder, digest, file_digest, user_path
+
+_RESTORE_KNOWN = "Unpack the dataset again, or remove their rows from its list to run on an altered copy."
+_RESTORE_OWN = "Restore them, or remove their rows. A table's relative paths start from its own folder."
 
 
 def parse_dataset(entry: str) -> tuple[str, Path]:
     """Split NAME[=PATH]. Without a path, the dataset is looked for under the data folder."""
     name, _, path = (part.strip() for part in entry.partition("="))
     if name not in CATALOG:
-        raise InputError(f"{unknown('dataset', name, CATALOG)} Give a folder as NAME=PATH.")
+        if not path:
+            raise InputError(f"{unknown('dataset', name, CATALOG)} Give data of your own as NAME=PATH.")
+        return name, own_path(name, user_path(path))
     if path and not CATALOG[name].origin:
         raise InputError(f"{name} is built in and takes no folder. Write just {name}.")
     return name, user_path(path).resolve() if path else data_folder() / name
 
 
 def read_manifest(name: str, folder: Path) -> Manifest:
-    entry = CATALOG[name]
-    try:
-        if entry.origin and not folder.is_dir():
-            raise NotFoundError(f"there is no folder {folder}")
-        manifest: Manifest = import_module(f"dmlbench.data.{name}").read(folder)
-    except NotFoundError as fault:
-        raise InputError(
-            f"Cannot find {name}: {fault}.\nGet it from {entry.origin} and unpack it.\n"
-            f"Expected layout: {entry.layout}.\nThen pass --dataset {name}=PATH, or put it in {data_folder() / name}."
-        ) from None
+    manifest = _read_known(name, folder) if name in CATALOG else _read_own(name, folder)
     check_table(name, manifest.table)
     return manifest
 
 
+def _reader(name: str) -> str:
+    """Imported by name, so that editing one reader outdates only the runs on its datasets."""
+    return f"dmlbench.data.{name if name in CATALOG else 'own'}"
+
+
+def _read_own(name: str, path: Path) -> Manifest:
+    try:
+        return import_module(_reader(name)).read(path)
+    except InputError as fault:
+        raise InputError(f"{fault}{hint(name)}") from None
+
+
+def _read_known(name: str, folder: Path) -> Manifest:
+    entry = CATALOG[name]
+    try:
+        if entry.origin and not folder.is_dir():
+            raise NotFoundError(f"there is no folder {folder}")
+        return import_module(_reader(name)).read(folder)
+    except NotFoundError as fault:
+        command = f"`dmlbench data {name}` downloads it. Or get" if entry.archives else "Get"
+        raise InputError(
+            f"Cannot find {name}: {fault}.\n{command} it from {entry.origin} and unpack it.\n"
+            f"Expected layout: {entry.layout}.\nThen pass --dataset {name}=PATH, or put it in {data_folder() / name}."
+        ) from None
+
+
 def check_table(name: str, table: pd.DataFrame) -> None:
     trains = table["split"] == "train"
-    if shared := sorted(set(table["label"][trains]) & set(table["label"][~trains])):
+    if shared := sorted(set(table["label"][trains].unique()) & set(table["label"][~trains].unique())):
+        advice = (
+            "restore the annotations" if name in CATALOG else "split by class, or give no split to have them halved"
+        )
         raise InputError(
             f"{name}: {len(shared):,} classes, such as {shared[0]!r}, are in both the training and the test"
-            " split. Test classes must be unseen: restore the annotations."
+            f" split. Test classes must be unseen: {advice}."
         )
     if len(repeated := table["path"][table["path"].duplicated()]):
         raise InputError(f"{name} lists {repeated.iloc[0]} more than once. Restore the annotations.")
@@ -61,8 +89,11 @@ def load_task(name: str, folder: Path, split: str, fold: int = FOLDS) -> Task:
     trains = manifest.table["split"] == "train"
     tables = [manifest.table[trains]] + ([manifest.table[~trains]] if split == "test" else [])
     table = pd.concat(tables, ignore_index=True)
-    if manifest.on_disk:
-        _refuse_missing(name, table["path"].tolist())
+    if missing := manifest.missing(table["path"].tolist()):
+        raise InputError(
+            f"{name}: {len(missing):,} of {len(table):,} listed images are missing, such as {missing[0]}. "
+            + (_RESTORE_KNOWN if name in CATALOG else _RESTORE_OWN)
+        )
     labels, class_names = pd.factorize(table["label"])
     roles = table["split"].to_numpy(dtype=object)
     if split == "validation":
@@ -71,33 +102,30 @@ def load_task(name: str, folder: Path, split: str, fold: int = FOLDS) -> Task:
         turn = (FOLDS - fold) * held_out
         labels, class_names = (labels + turn) % len(class_names), pd.Index(np.roll(class_names, turn))
         roles = np.where(labels < len(class_names) - held_out, "train", "test")
-    parts = tuple(_images(manifest, part["path"].tolist()) for part in tables)
+    features = None if manifest.features is None else manifest.features[table["path"].to_numpy()]
+    parts = tuple(_images(manifest, part["path"].tolist()) for part in tables if features is None)
     # The renderer belongs to the environment, so that machines with another Pillow share one protocol.
-    content = [part.fingerprint if manifest.on_disk else part.paths for part in parts]
+    content: list[object] = [part.fingerprint if manifest.on_disk else part.paths for part in parts]
+    if features is not None:
+        content = [hashlib.sha256(features.data).hexdigest()]
     task = Task(
         dataset=name,
-        folder=str(folder) if manifest.on_disk else "",
+        folder="" if manifest.renderer else str(folder),
         fingerprint=digest([content, labels.tolist(), roles.tolist()]),
         altered=manifest.alterations(),
-        k=CATALOG[name].k,
-        channels=len(parts[0][0].getbands()),
+        k=CATALOG.get(name, Entry("")).k,
+        channels=len(parts[0][0].getbands()) if parts else 0,
         parts=parts,
         class_names=tuple(class_names),
         labels=labels,
         train=np.flatnonzero(roles == "train"),
         queries=np.flatnonzero((roles == "test") | (roles == "query")),
         gallery=np.flatnonzero(roles == "gallery") if (roles == "query").any() else None,
+        reader=_reader(name),
+        features=features,
     )
     _refuse_unscorable(task, split)
     return task
-
-
-def _refuse_missing(name: str, paths: list[str]) -> None:
-    if missing := [path for path in paths if not os.path.isfile(path)]:  # noqa: PTH113 (3x faster)
-        raise InputError(
-            f"{name}: {len(missing):,} of {len(paths):,} listed images are missing, such as {missing[0]}."
-            " Unpack the dataset again, or remove their rows from its list to run on an altered copy."
-        )
 
 
 def _refuse_unscorable(task: Task, split: str) -> None:
@@ -109,7 +137,7 @@ def _refuse_unscorable(task: Task, split: str) -> None:
     if len(matched) < 2:
         raise InputError(
             f"{task.dataset} has {len(matched)} {split} classes in which a query can find a match, and scoring"
-            " needs two. Use a fuller copy of the dataset."
+            " needs two. Use more of the dataset's classes."
         )
 
 
@@ -125,10 +153,11 @@ def _content_digest(paths: list[str]) -> str:
     """A digest of the files' bytes, remembered for as long as none of them is touched."""
     stats = ((stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, paths))
     memo = cache_folder() / "fingerprints" / digest([paths, list(stats)])
-    with suppress(FileNotFoundError):
-        if remembered := memo.read_text():
+    with suppress(OSError, ValueError):
+        # A memo that was cut short must not pass for another dataset.
+        if re.fullmatch("[0-9a-f]{16}", remembered := memo.read_text()):
             return remembered
     fingerprint = digest([file_digest(path) for path in paths])
-    with atomic(memo) as temporary:
+    with suppress(OSError), atomic(memo) as temporary:
         temporary.write_text(fingerprint)
     return fingerprint

@@ -1,5 +1,6 @@
 """What every reader returns, and the checks that readers share."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dmlbench.data.images import Opener, open_colour
 from dmlbench.errors import InputError
@@ -21,7 +23,8 @@ class Manifest:
 
     `altered_list` says how the list differs from the original's. `looks_original` judges images by their rows
     and sizes, as no checksums of the single images are published. `renderer` is set for images that are drawn,
-    and not read from files: it is a digest of what draws them.
+    and not read from files: it is a digest of what draws them. With `features` there are no images, and a
+    path is the number of a row of theirs.
     """
 
     table: pd.DataFrame
@@ -29,10 +32,14 @@ class Manifest:
     looks_original: Callable[[pd.DataFrame], bool] | None = None
     opener: Opener = open_colour
     renderer: str = ""
+    features: NDArray[np.float32] | None = None
 
     @property
     def on_disk(self) -> bool:
-        return not self.renderer
+        return not self.renderer and self.features is None
+
+    def missing(self, paths: list[str]) -> list[str]:
+        return [path for path in paths if self.on_disk and not os.path.isfile(path)]  # noqa: PTH113 (3x faster)
 
     def alterations(self) -> str:
         """How this copy differs from the original, or nothing. Only training images are opened."""

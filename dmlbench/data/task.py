@@ -16,7 +16,7 @@ class Task:
     """Rows count through `parts`: the dataset's training images, then its test images if they are scored.
 
     Labels index `class_names`, and the training classes come first. Without a gallery, each query is
-    searched among the other queries.
+    searched among the other queries. A dataset of saved `features` has no parts. `reader` is the module that read it.
     """
 
     dataset: str
@@ -31,6 +31,8 @@ class Task:
     train: Rows
     queries: Rows
     gallery: Rows | None
+    reader: str
+    features: NDArray[np.float32] | None = None
 
     @property
     def train_classes(self) -> int:

@@ -34,7 +34,9 @@ class Inputs:
             task.labels[task.train], settings.batch_size, settings.per_class, settings.replacement
         )
         self._in_memory: NDArray[Any] | None = None
-        if job.on_features:
+        if task.features is not None:
+            self._in_memory = task.features
+        elif job.on_features:
             shards = [cache.open(shard).get_tensor("features") for cache in job.caches for shard in cache.shards]
             self._in_memory = np.concatenate(shards)
         else:

@@ -1,17 +1,24 @@
 """Everything that a worker needs to carry out one run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from dmlbench.config.settings import Settings
-from dmlbench.config.spec import BASELINE, LossSpec
+from dmlbench.config.settings import Protocol, Settings
+from dmlbench.config.spec import BASELINE, LossSpec, parse_spec
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.models.backbone import BackboneSpec
 
+NO_BACKBONE = BackboneSpec("none", channels=0, image_size=0, weights="none")
+_IMAGE_SETTINGS = ("image_size", "centre_crop", "interpolation", "augment", "crop_from", "min_crop_area")
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`caches` has one full cache per part of the task: features if `on_features`, else images."""
+    """`caches` has one full cache per part of the task: features if `on_features`, else images.
+
+    A task of saved features needs none.
+    """
 
     task: Task
     loss: LossSpec
@@ -22,7 +29,7 @@ class Job:
 
     @property
     def on_features(self) -> bool:
-        return self.caches[0].kind == "features"
+        return self.task.features is not None or self.caches[0].kind == "features"
 
     @property
     def steps_per_epoch(self) -> int:
@@ -33,3 +40,11 @@ class Job:
         if self.loss.name == BASELINE:
             return 0
         return self.settings.steps or self.steps_per_epoch * (self.settings.epochs or 0)
+
+
+def jobs_on_saved_features(task: Task, loss: LossSpec, seeds: Iterable[int], settings: Settings) -> list[Job]:
+    """The baseline's and the loss's. What concerns images is reset, so that no record claims an idle setting."""
+    idle = {name: Protocol.model_fields[name].default for name in _IMAGE_SETTINGS}
+    model = {"backbone": NO_BACKBONE.name, "weights": NO_BACKBONE.weights, "train": "head", "precision": "float32"}
+    settings = settings.model_copy(update=idle | model)
+    return [Job(task, spec, seed, settings, NO_BACKBONE, ()) for spec in (parse_spec(BASELINE), loss) for seed in seeds]

@@ -20,6 +20,8 @@ def write_retrievals(
     task: Task, embeddings: NDArray[np.float32], picture: Callable[[int], Image.Image], folder: Path
 ) -> None:
     """The queries are evenly spaced, so that every run shows the same ones and none is picked for its result."""
+    if task.features is not None:
+        return
     gallery = task.queries if task.gallery is None else task.gallery
     queries = np.unique(task.queries[np.linspace(0, len(task.queries) - 1, _QUERIES).astype(int)])
     similarity = normalised(embeddings[queries]) @ normalised(embeddings[gallery]).T

@@ -37,10 +37,10 @@ CARS_EDITIONS = {
 
 @pytest.fixture
 def cars(real_data, tmp_path):
-    def read(edition):
+    def read(edition, from_parent=False):
         source, files, folders = CARS_EDITIONS[edition]
-        folder = assemble(tmp_path / edition, real_data / "annotations" / source, files, folders)
-        return read_manifest("cars196", folder)
+        folder = assemble(tmp_path / edition / "cars", real_data / "annotations" / source, files, folders)
+        return read_manifest("cars196", folder.parent if from_parent else folder)
 
     return read
 
@@ -60,7 +60,7 @@ def test_cars_halves_the_classes_and_ignores_the_test_flag(cars, edition):
 
 
 def test_cars_editions_give_the_same_rows_under_their_own_paths(cars):
-    combined, devkit, kaggle = (cars(edition).table for edition in ("combined", "devkit", "kaggle"))
+    combined, devkit, kaggle = (cars(edition, from_parent=True).table for edition in ("combined", "devkit", "kaggle"))
     for other in (devkit, kaggle):
         assert other.drop(columns="path").equals(combined.drop(columns="path"))
     assert devkit["path"].str.contains("cars_test/cars_test/").sum() == 8041
@@ -86,13 +86,35 @@ def test_cars_refuses_annotations_that_do_not_fit_its_images(real_data, tmp_path
 
 @pytest.mark.parametrize("images", ["Img/img", "img"])
 def test_inshop_labels_by_item(real_data, tmp_path, images):
-    assemble(tmp_path, real_data / "annotations/inshop", ["Eval/list_eval_partition.txt"], [images])
+    assemble(tmp_path / "clothes", real_data / "annotations/inshop", ["Eval/list_eval_partition.txt"], [images])
     manifest = read_manifest("inshop", tmp_path)
     assert counts(manifest) == {"train": (25882, 3997), "query": (14218, 3985), "gallery": (12612, 3985)}
     table = manifest.table
     assert (table["path"].str.rpartition("/")[0].groupby(table["label"]).nunique() > 1).sum() == 99
-    assert table["path"].str.startswith(f"{tmp_path / images}/").all()
+    assert table["path"].str.startswith(f"{tmp_path}/clothes/{images}/").all()
     assert manifest.altered_list == ""
+
+
+def test_online_products_follow_their_two_lists(real_data):
+    manifest = read_manifest("sop", real_data / "annotations")
+    assert counts(manifest) == {"train": (59551, 11318), "test": (60502, 11316)}
+    first = real_data / "annotations/Stanford_Online_Products/bicycle_final/111085122871_0.JPG"
+    assert (manifest.table["path"][0], manifest.altered_list) == (str(first), "")
+
+
+def test_a_part_of_online_products_is_refused_until_its_lists_are_filtered(real_data, tmp_path):
+    for name in ("Ebay_train.txt", "Ebay_test.txt"):
+        lines = (real_data / "annotations/Stanford_Online_Products" / name).read_text().splitlines()[1:41]
+        (tmp_path / name).write_text("\n".join(lines))
+        (tmp_path / "bicycle_final").mkdir(exist_ok=True)
+        for number, line in enumerate(lines[1:]):
+            Image.new("RGB", (8 + number, 60)).save(tmp_path / line.split()[3])
+    with pytest.raises(InputError, match="2 of 80 listed images are missing"):
+        load_task("sop", tmp_path, "test")
+    for listing in tmp_path.glob("*.txt"):
+        listing.write_text(listing.read_text().partition("\n")[2])
+    task = load_task("sop", tmp_path, "test")
+    assert (task.k, task.altered) == ((1, 10, 100, 1000), "it lists 78 images where the original has 120,053")
 
 
 def test_omniglot_is_whole_and_unaltered(real_data):

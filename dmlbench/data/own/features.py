@@ -1,0 +1,32 @@
+"""Saved features in place of images."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.data.manifest import Manifest
+from dmlbench.data.own.splits import arranged
+from dmlbench.data.saved.read import read_saved
+from dmlbench.errors import InputError
+
+_LABEL_SUFFIXES = (".npy", ".pt", ".txt", ".csv", ".tsv")
+
+
+def read_features(file: Path) -> Manifest:
+    beside = [path for suffix in _LABEL_SUFFIXES if (path := file.with_suffix(f".labels{suffix}")).is_file()]
+    if len(beside) > 1:
+        raise InputError(f"Both {beside[0]} and {beside[1]} exist. Keep the one to use.")
+    advice = f"Put them beside it, as {file.stem}.labels.txt or {file.stem}.labels.npy."
+    saved = read_saved(file, next(iter(beside), None), advice)
+    if saved.gallery:
+        raise InputError(
+            f"{file} holds queries and a gallery, and nothing to train on. Save all rows as embeddings, with an"
+            " array split that says train, query or gallery."
+        )
+    if max(saved.rows.max(), -saved.rows.min()) > np.finfo(np.float32).max:
+        raise InputError(f"{file} has numbers too large for float32, in which training is done. Scale them down.")
+    table = pd.DataFrame({"path": range(len(saved.rows)), "label": saved.labels})
+    if saved.split and any(saved.split):
+        table["split"] = saved.split
+    return Manifest(arranged(file, table), features=saved.rows.astype(np.float32, copy=False))

@@ -1,0 +1,50 @@
+"""A table of images: path, label and, if wanted, split."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from dmlbench.data.own.photos import SUFFIXES
+from dmlbench.data.own.splits import SPLITS
+from dmlbench.data.saved.columns import numbered
+from dmlbench.data.saved.read import TEXT_SUFFIXES
+from dmlbench.data.saved.text import refuse_long
+from dmlbench.errors import InputError
+from dmlbench.sheets import read_header, read_sheet, sheets_of
+
+# Fewer numbered columns beside a path may describe the image, as the corners of a box do.
+_SURELY_FEATURES = 8
+
+
+def is_listing(file: Path) -> bool:
+    """Whether the file lists images, and is not a table of features that also says where they came from."""
+    if file.suffix.lower() not in TEXT_SUFFIXES:
+        return False
+    header = read_header(file, ("label",))
+    width = len(numbered(header.names))
+    if width >= _SURELY_FEATURES:
+        return False
+    first = next(sheets_of(file, header, 1)).cells.iloc[0]
+    if "path" in header.names:
+        return width < 2 or Path(_absolute(file, [first["path"]])[0]).is_file()
+    if width < 2 and (named := [name for name, cell in first.items() if cell.lower().endswith(SUFFIXES)]):
+        raise InputError(f"{file} has no column 'path'. If {named[0]!r} holds the images' paths, rename it.")
+    return False
+
+
+def read_listing(file: Path) -> pd.DataFrame:
+    refuse_long(file, read_header(file, ("path", "label")).line + 1)
+    sheet = read_sheet(file, ("path", "label"))
+    table = sheet.cells[["label"]].assign(path=_absolute(file, sheet.cells["path"].tolist()))
+    sheet.refuse(table["path"].duplicated(), "path", "is listed on an earlier line too. Keep one of them")
+    if "split" in sheet.cells and (sheet.cells["split"] != "").any():
+        table["split"] = sheet.choices("split", SPLITS)
+    return table
+
+
+def _absolute(file: Path, paths: list[str]) -> list[str]:
+    """Paths start from the table's folder. Strings, as pathlib would take several times as long."""
+    folder = str(file.parent)
+    typed = (os.path.expanduser(path.replace("\\", "/")) for path in paths)  # noqa: PTH111
+    return [os.path.normpath(os.path.join(folder, path)) for path in typed]  # noqa: PTH118

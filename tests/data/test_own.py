@@ -1,0 +1,156 @@
+"""A user's own dataset, in each of its forms."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import dmlbench
+from dmlbench.data.load import load_task, parse_dataset
+from dmlbench.errors import InputError
+from tests.made_up import plan
+
+CLASSES = [f"class{number}" for number in range(1, 13)]
+LISTED = pd.DataFrame(
+    [(f"{label}/{row}.PNG", label) for label in CLASSES for row in range(3)], columns=["path", "label"]
+)
+LABELS = np.arange(480) % 24
+NOISE = np.random.default_rng(0).standard_normal((504, 16))
+# The classes differ in the first eight dimensions, and the others are loud noise that a head can learn to ignore.
+FEATURES = np.hstack([NOISE[480:][LABELS, :8] + NOISE[:480, :8] / 4, NOISE[:480, 8:] * 3]).astype(np.float32)
+
+
+@pytest.fixture
+def shoes(tmp_path):
+    for shade, path in enumerate(LISTED["path"]):
+        (tmp_path / "shoes" / path).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (9, 8), shade).save(tmp_path / "shoes" / path)
+    return tmp_path / "shoes"
+
+
+def load(path, split="test"):
+    return load_task(*parse_dataset(f"shoes={path}"), split)
+
+
+def load_table(folder, table, **options):
+    table.to_csv(folder / "list.csv", **options)
+    return load(folder / "list.csv")
+
+
+def names(task, rows):
+    return {task.class_names[label] for label in task.labels[rows]}
+
+
+def test_class_folders_are_halved_in_natural_order_and_strays_are_skipped(shoes):
+    clean = load(shoes)
+    assert (names(clean, clean.train), names(clean, clean.queries)) == (set(CLASSES[:6]), set(CLASSES[6:]))
+    strays = [".DS_Store", "preview.png", "class1/._0.PNG", "class1/Thumbs.db", "class1/.ipynb_checkpoints/0.png"]
+    for stray in (*strays, "__MACOSX/class1/0.png", "notes/todo.txt"):
+        (shoes / stray).parent.mkdir(parents=True, exist_ok=True)
+        (shoes / stray).write_text("stray")
+    assert load(shoes).fingerprint == load(shoes.parent).fingerprint == clean.fingerprint
+
+
+def test_a_table_in_any_order_and_dialect_is_the_same_dataset_as_its_folders(shoes):
+    windows = LISTED.assign(path=".\\" + LISTED["path"].str.replace("/", "\\")).rename(columns=str.title)
+    tasks = [
+        load_table(shoes, LISTED[::-1]),
+        load_table(shoes, windows, sep=";", encoding="utf-8-sig", lineterminator="\r\n"),
+        load_table(shoes.parent, LISTED.assign(path=f"{shoes}/" + LISTED["path"], x1=0.5, x2=0.7, split="")),
+    ]
+    assert {task.fingerprint for task in tasks} == {load(shoes).fingerprint}
+
+
+def test_labels_are_text(shoes):
+    labels = ["007", "7", "NA", "7.0"]
+    assert set(load_table(shoes, LISTED.assign(label=labels * 9)).class_names) == set(labels)
+
+
+def test_a_given_split_is_followed(shoes):
+    task = load_table(shoes, LISTED.assign(split=["Query", "gallery", "gallery"] * 2 + ["TRAIN"] * 30))
+    assert (names(task, task.queries), len(task.queries), len(task.gallery)) == ({"class1", "class2"}, 2, 4)
+    for label in CLASSES:
+        shutil.move(shoes / label, shoes / ("test" if label in CLASSES[:3] else "train") / label)
+    task = load(shoes)
+    assert names(task, task.queries) == set(CLASSES[:3])
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (LISTED.assign(split=["train", "train", "test"] * 12), "in both.*split by class"),
+        (LISTED.assign(split=["train"] * 35 + ["val"]), "line 37: split = 'val' is none of"),
+        (LISTED.assign(split=["train"] * 30 + ["query"] * 6), "splits 'query', 'train'"),
+        (LISTED.replace("class2/0.PNG", "./class1/0.PNG"), "line 5: path.*earlier line"),
+        (LISTED.replace("class2/0.PNG", "lost.png"), "1 of 36 listed images are missing"),
+        (LISTED.rename(columns={"path": "file"}), "no column 'path'. If 'file'"),
+        (LISTED[:9], "has 3 classes"),
+    ],
+)
+def test_a_faulty_table_is_refused(shoes, table, message):
+    with pytest.raises(InputError, match=message):
+        load_table(shoes, table)
+
+
+def test_folders_within_a_class_are_ambiguous(shoes):
+    shutil.move(shoes / "class2", shoes / "class1")
+    with pytest.raises(InputError, match="one class or two"):
+        load(shoes)
+
+
+@pytest.mark.parametrize("name", ["../up", "a/b", "@sum", "-1", "1e5", "NA", "True", "my shoes", "", "x" * 41])
+def test_a_name_must_be_safe_as_a_folder_and_as_a_cell(tmp_path, name):
+    with pytest.raises(InputError, match="cannot name a dataset"):
+        parse_dataset(f"{name}={tmp_path}")
+
+
+def test_a_misspelt_benchmark_is_not_taken_for_own_data(birds, shoes, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for entry in (f"cub={birds}", f"CUB-200={shoes}", f"cub20={tmp_path}/absent", f"cub20={tmp_path}/empty", "cub"):
+        with pytest.raises(InputError, match="Did you mean 'cub200'"):
+            load_task(*parse_dataset(entry), "test")
+    assert load_task(*parse_dataset(f"cubs={shoes}"), "test").dataset == "cubs"
+
+
+def test_features_are_one_dataset_in_every_form_and_validation_sees_no_test_row(tmp_path):
+    np.savez(tmp_path / "a.npz", embeddings=FEATURES, labels=LABELS)
+    np.save(tmp_path / "b.npy", FEATURES)
+    np.savetxt(tmp_path / "b.labels.txt", LABELS, "%d")
+    table = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABELS, path="lost.jpg")
+    table.to_csv(tmp_path / "c.csv")
+    table.to_parquet(tmp_path / "d.parquet")
+    task, *others = (load(tmp_path / name) for name in ("a.npz", "b.npy", "c.csv", "d.parquet"))
+    assert {other.fingerprint for other in others} == {task.fingerprint}
+    assert names(task, task.train) == set(map(str, range(12)))
+    assert np.array_equal(task.features[task.labels == task.class_names.index("13")], FEATURES[LABELS == 13])
+    np.save(tmp_path / "b.npy", FEATURES + (LABELS == 20)[:, None])
+    assert load(tmp_path / "b.npy").fingerprint != task.fingerprint
+    assert load(tmp_path / "b.npy", "validation").fingerprint == load(tmp_path / "a.npz", "validation").fingerprint
+
+
+def test_settings_for_images_do_not_split_the_protocol_of_features(tmp_path):
+    np.savez(tmp_path / "a.npz", embeddings=FEATURES, labels=LABELS)
+    options = {"datasets": [f"saved={tmp_path / 'a.npz'}"], "batch_size": 16}
+    one, other = (plan(tmp_path, suite, **options, dim=8, steps=5).runs[-1].record for suite in ("quick", "frozen"))
+    assert (one.protocol_id, one.protocol["backbone"]) == (other.protocol_id, "none")
+
+
+def test_a_suite_runs_on_own_images_and_features_but_not_before_a_corrupt_image_is_mended(shoes, tmp_path):
+    np.savez(tmp_path / "a.npz", embeddings=FEATURES, labels=LABELS)
+    (tmp_path / "suite.toml").write_text(
+        'extends = "quick"\ndatasets = ["saved=a.npz", "shoes=shoes"]\nlosses = ["contrastive"]\nseeds = [0]\n'
+        "settings = {batch_size = 16, steps = 2}\ndataset.saved = {steps = 150, lr = 0.02}"
+    )
+    options = {"out": tmp_path / "out", "jobs": 1, "device": "cpu", "progress": False}
+    (shoes / "class9/9.jpg").write_text("")
+    with pytest.raises(InputError, match=r"class9/9\.jpg"):
+        dmlbench.run(tmp_path / "suite.toml", **options)
+    assert not list(tmp_path.glob("out/records/*/"))
+    (shoes / "class9/9.jpg").unlink()
+    rows = dmlbench.run(tmp_path / "suite.toml", **options).set_index(["dataset", "loss"])
+    assert rows.loc["shoes", "queries"].tolist() == [18, 18]
+    recall = rows.loc["saved", "recall@1"]
+    assert recall["none"] == dmlbench.evaluate(FEATURES[LABELS >= 12], LABELS[LABELS >= 12])["recall@1"]
+    assert recall["contrastive"] > recall["none"] + 0.3
