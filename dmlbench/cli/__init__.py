@@ -7,6 +7,8 @@ import typer
 
 from dmlbench.cli.check import CHECK_EXAMPLES, check_command
 from dmlbench.cli.compare import COMPARE_EXAMPLES, compare_command
+from dmlbench.cli.data import DATA_EXAMPLES, data_command
+from dmlbench.cli.evaluate import EVALUATE_EXAMPLES, evaluate_command
 from dmlbench.cli.listing import list_command
 from dmlbench.cli.report import REPORT_EXAMPLES, report_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
@@ -27,6 +29,8 @@ app.command("report", epilog=REPORT_EXAMPLES)(report_command)
 app.command("check", epilog=CHECK_EXAMPLES)(check_command)
 app.command("compare", epilog=COMPARE_EXAMPLES)(compare_command)
 app.command("time", epilog=TIME_EXAMPLES)(time_command)
+app.command("evaluate", epilog=EVALUATE_EXAMPLES)(evaluate_command)
+app.command("data", epilog=DATA_EXAMPLES)(data_command)
 app.command("list")(list_command)
 
 

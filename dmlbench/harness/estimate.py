@@ -64,7 +64,7 @@ def _time_run(job: Job, device: str, report: Report) -> float:
     """Seconds for the whole run, on random inputs. A CPU is timed on part of a batch, and scaled."""
     make_repeatable(device)
     settings, task = job.settings, job.task
-    width = Backbone(job.backbone, settings.precision).width
+    width = Backbone(job.backbone, settings.precision).width if task.features is None else task.features.shape[1]
     learner = Learner(job, device, width)
     rows = settings.batch_size
     if job.on_features:

@@ -27,6 +27,7 @@ from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import Record
 from dmlbench.store.statements import statements_of, write_statements
 from dmlbench.store.table import to_table, write_results
+from dmlbench.training.cache_room import check_cache_room
 from dmlbench.training.hardware import find_devices
 
 _SECONDS_BETWEEN_TABLES = 30
@@ -105,6 +106,7 @@ def _default_jobs(plan: Plan) -> int:
 
 def _fill_caches(plan: Plan, crew: Crew, code: dict[str, str], console: Console) -> None:
     missing = plan.missing_shards()
+    check_cache_room(missing)
     # Resizing needs no GPU, and one worker per GPU would leave most cores idle.
     with nullcontext(crew) if plan.devices == ["cpu"] else Crew(["cpu"], loky.cpu_count(), code) as cpu_crew:
         for kind, workers in (("images", cpu_crew), ("features", crew)):

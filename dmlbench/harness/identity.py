@@ -38,7 +38,7 @@ class Identifier:
 
     def describe(self, job: Job, suite: str) -> Record:
         task, settings = job.task, job.settings
-        modules = [*worker_modules(job), "dmlbench.data.load", f"dmlbench.data.{task.dataset}"]
+        modules = [*worker_modules(job), "dmlbench.data.load", task.reader]
         data = {"dataset": task.dataset, "data": task.fingerprint, "altered": task.altered, "k": list(task.k)}
         resolved = {"backbone": job.backbone.name, "weights": job.backbone.weights}
         environment = {
@@ -76,7 +76,8 @@ class Identifier:
 def worker_modules(job: Job) -> list[str]:
     """With all that they import, the code that a worker runs for this job."""
     loss = [] if job.loss.name == BASELINE else [losses.REGISTRY[job.loss.name].module]
-    return ["dmlbench.training.run", type(job.caches[0]).__module__, job.task.parts[0].opener.__module__, *loss]
+    images = [type(job.caches[0]).__module__, job.task.parts[0].opener.__module__] if job.caches else []
+    return ["dmlbench.training.run", *images, *loss]
 
 
 def _method(job: Job) -> dict[str, Any]:

@@ -28,7 +28,8 @@ from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import Record, finished_record
 from dmlbench.training.feature_cache import FeatureCache
 from dmlbench.training.hardware import choose_precision
-from dmlbench.training.job import Job
+from dmlbench.training.job import NO_BACKBONE, Job, jobs_on_saved_features
+from dmlbench.vectors import check_size
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def make_plan(suite: Suite, overrides: Mapping[str, Any], out: OutputFolder, dev
             folder = out.run_folder(record)
             runs.setdefault(record.name, Run(job, record, folder, finished_record(folder) is not None))
         plan = Plan(list(runs.values()), out, devices, identifier)
-        for backbone in {run.job.backbone for run in plan.to_do}:
+        for backbone in {run.job.backbone for run in plan.to_do} - {NO_BACKBONE}:
             _try_backbone(backbone)
     return plan
 
@@ -89,6 +90,10 @@ def _jobs(suite: Suite, overrides: Mapping[str, Any], device: str) -> list[Job]:
     for task, (_, _, spec, written) in zip(tasks, cells, strict=True):
         settings = written.model_copy(update={"precision": choose_precision(written.precision, device)})
         _check_batches(task, settings)
+        if task.features is not None:
+            completed = complete_spec(spec, task.train_classes, settings.dim)
+            jobs += jobs_on_saved_features(task, completed, suite.seeds, settings)
+            continue
         backbone = backbone_of(settings.backbone, settings.weights, task.channels, settings.image_size)
         if settings.train == "head" and backbone.file is None:
             raise InputError("train = 'head' needs a pretrained backbone, such as backbone = 'resnet50.tv_in1k'.")
@@ -111,9 +116,10 @@ def _caches(
 
 def _check_table_names(suite: Suite) -> None:
     """A table with a misspelt name would be ignored in silence."""
+    known = dict.fromkeys([*CATALOG, *(parse_dataset(entry)[0] for entry in suite.datasets)])
     for name in suite.dataset:
-        if name not in CATALOG:
-            raise InputError(f"[dataset.{name}]: {unknown('dataset', name, CATALOG)}")
+        if name not in known:
+            raise InputError(f"[dataset.{name}]: {unknown('dataset', name, known)}")
     for label in suite.loss:
         if (name := suite.spec_of(label).name) not in (*losses.REGISTRY, BASELINE):
             raise InputError(f"[loss.{label}]: {unknown('loss', name, losses.REGISTRY)}")
@@ -122,6 +128,7 @@ def _check_table_names(suite: Suite) -> None:
 
 
 def _check_batches(task: Task, settings: Settings) -> None:
+    check_size(f"{task.dataset}, at dim = {settings.dim},", len(task.labels), settings.dim)
     labels = task.labels[task.train]
     try:
         BalancedSampler(labels, settings.batch_size, settings.per_class, settings.replacement)
