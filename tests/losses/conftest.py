@@ -15,6 +15,7 @@ def route(request, monkeypatch):
     """Runs a test twice: as on a CPU, and through the torch operations that a GPU uses."""
     if request.param == "torch":
         monkeypatch.setattr(core, "arrays_for", lambda x: arrays.TorchArrays(x.dtype, x.device))
+    return request.param
 
 
 @pytest.fixture

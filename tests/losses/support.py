@@ -28,14 +28,15 @@ class Variant:
 
     def build(self, num_classes, dim):
         sizes = {"num_classes": num_classes, "dim": dim}
-        return losses.create(self.name, **{key: sizes[key] for key in sizes if self.takes(key)}, **self.arguments)
+        loss = losses.create(self.name, **{key: sizes[key] for key in sizes if self.takes(key)}, **self.arguments)
+        if self.name == "margin":
+            loss.beta.data += 0.2 * torch.randn(num_classes)
+        return loss
 
     def create(self, x, classes=CLASSES):
         """The loss for embeddings like `x`, always with the same parameters and the same draws."""
         torch.manual_seed(0)
         loss = self.build(classes, x.shape[1])
-        if self.name == "margin":
-            loss.beta.data += 0.2 * torch.randn(classes)
         if loss.samples:
             loss.register_forward_pre_hook(reseed)
         loss.to(x.device)

@@ -6,7 +6,9 @@ import pickle
 import pytest
 import torch
 
-from dmlbench.losses import arrays
+from dmlbench.errors import InputError
+from dmlbench.losses import arrays, soundness
+from dmlbench.losses.soundness.batches import degenerate
 from tests.losses.support import CLASSES, assert_same, clustered, outputs
 
 pytestmark = [pytest.mark.usefixtures("route"), pytest.mark.filterwarnings("error")]
@@ -14,27 +16,27 @@ pytestmark = [pytest.mark.usefixtures("route"), pytest.mark.filterwarnings("erro
 RAGGED = (5, 1, 7, 2, 4)
 
 
-def test_row_order(variant):
-    x, labels = clustered(RAGGED)
-    if variant.create(x).samples:
-        pytest.skip("the draws follow the rows' order")
-    order = torch.randperm(len(x), generator=torch.Generator().manual_seed(1))
-    value, of_rows, *of_proxies = variant.run(x, labels)
-    assert_same(variant.run(x[order], labels[order]), (value, of_rows[order], *of_proxies), 1e-7)
+def test_verify_finds_nothing(variant, route):
+    """Not even a trait, but for those that the loss declares. Growth is timed, so it may have one."""
+    checks = list(soundness.CHECKS) if route == "numpy" else ["gradient", "row order", "renamed labels"]
+    found = {finding.check: finding for finding in soundness.verify(variant.build, checks)}
+    loss = variant.build(CLASSES, 2)
+    traits = {"repeatability": loss.samples, "gradient": not loss.exact_gradient}
+    for check in checks:
+        allowed = {"ok", "trait"} if check == "growth" else {"trait" if traits.get(check) else "ok"}
+        assert found[check].verdict in allowed, found[check]
+    assert ("in float64" if loss.exact_gradient else "inexact by design") in found["gradient"].detail
 
 
-def test_renamed_labels(variant):
+def test_labels_may_be_any_integers(variant):
     x, labels = clustered(RAGGED)
-    loss = variant.create(x)
-    expected = outputs(loss, x, labels)
     if variant.takes("num_classes"):
-        for learned in loss.parameters():
-            learned.data = learned.data.flip(0)
-        renamed = CLASSES - 1 - labels
+        with pytest.raises(InputError, match="Label -1 is outside"):
+            variant.run(x, labels - 1)
     else:
         # Neighbours past 2^24 and 2^53 would merge if they were cast to float.
         renamed = torch.tensor([2**24 + 1, -7, 2**24, 2**62, 2**62 + 1])[labels]
-    assert_same(outputs(loss, x, renamed), expected)
+        assert_same(variant.run(x, renamed), variant.run(x, labels))
 
 
 def test_length_of_rows(variant):
@@ -44,33 +46,11 @@ def test_length_of_rows(variant):
     assert_same((value, of_rows * lengths, *of_proxies), variant.run(x, labels), 1e-7)
 
 
-def test_gradcheck(variant):
-    x, labels = clustered((3, 1, 4), dim=3, spread=2)
-    loss = variant.create(x, classes=4)
-    names = [name for name, _ in loss.named_parameters()]
-
-    def function(x, *parameters):
-        return torch.func.functional_call(loss, dict(zip(names, parameters, strict=True)), (x, labels))
-
-    inputs = (x.requires_grad_(), *loss.parameters())
-    assert function(*inputs) > 0
-    assert torch.autograd.gradcheck(function, inputs, raise_exception=False) == loss.exact_gradient
-
-
 def degenerate_batches():
     x, labels = clustered((3, 3, 2), dim=16, dtype=torch.float32)
     wide = torch.randn(1, 512, generator=torch.Generator().manual_seed(2))
-    return {
-        "all rows equal": (x[:1].repeat(8, 1), labels),
+    return degenerate() | {
         "all wide rows equal": (wide.repeat(64, 1), torch.arange(64) % 8),
-        "twins in different classes": (x.repeat(2, 1), torch.cat([labels, labels + 3])),
-        "twins in one class": (x.repeat(2, 1), labels.repeat(2)),
-        "opposite rows": (torch.cat([x, -x]), labels.repeat(2)),
-        "a zero row": (x * (torch.arange(8) != 2)[:, None], labels),
-        "all rows zero": (x * 0, labels),
-        "no positives": (x, torch.arange(8)),
-        "one class": (x, labels * 0),
-        "one row": (x[:1], labels[:1]),
         "one column": (x[:, :1], labels),
         "float16 near 300": ((300 + 20 * x).half(), labels),
         "bfloat16": (x.bfloat16(), labels),
@@ -79,7 +59,7 @@ def degenerate_batches():
     }
 
 
-def test_degenerate_batches(variant):
+def test_degenerate_batches_match_the_definition(variant):
     for name, (x, labels) in degenerate_batches().items():
         value, *gradients = variant.run(x, labels)
         assert value.shape == (), name
