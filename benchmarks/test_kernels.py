@@ -52,7 +52,7 @@ def test_kernel(side_by_side, full_size, text, batch):
 
     def bare_products():
         """The matrix products that the loss needs, by the quickest route, and nothing else."""
-        if not has_proxies(loss):
+        if not has_proxies(loss, shape):
             return product(product(rows, rows.T), rows)
         matrix = product(rows, proxies.T)
         return product(matrix, proxies), product(matrix.T, rows)
@@ -63,6 +63,6 @@ def test_kernel(side_by_side, full_size, text, batch):
     side_by_side(
         per_call(ours),
         peer=per_call(theirs),
-        floor=per_call(workload.floor_pass(has_proxies(loss))),
+        floor=per_call(workload.floor_pass(has_proxies(loss, shape))),
         products=per_call(bare_products),
     )

@@ -13,10 +13,24 @@ if TYPE_CHECKING:
     from dmlbench.errors import InputError
     from dmlbench.harness.grid import run
     from dmlbench.harness.timing.sweep import time_losses
+    from dmlbench.harness.tuning.search import tune
+    from dmlbench.harness.verification import verify
     from dmlbench.metrics import evaluate
     from dmlbench.store.table import load_results
 
-__all__ = ["InputError", "check", "compare", "evaluate", "load_results", "losses", "report", "run", "time_losses"]
+__all__ = [
+    "InputError",
+    "check",
+    "compare",
+    "evaluate",
+    "load_results",
+    "losses",
+    "report",
+    "run",
+    "time_losses",
+    "tune",
+    "verify",
+]
 
 # Imported on first use: torch takes seconds to load, and `dmlbench --help` must not wait for it.
 _HOMES = {
@@ -28,6 +42,8 @@ _HOMES = {
     "load_results": "store.table",
     "run": "harness.grid",
     "time_losses": "harness.timing.sweep",
+    "tune": "harness.tuning.search",
+    "verify": "harness.verification",
 }
 
 

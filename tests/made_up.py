@@ -42,12 +42,14 @@ def write_inshop(folder, listing):
 
 
 def plan(out, suite="quick", datasets=None, losses=("contrastive",), seeds=(0,), device="cpu", **settings):
-    from dmlbench.config.suite import load_suite
-    from dmlbench.harness.plan import make_plan
+    from dmlbench.harness.machine import Machine
+    from dmlbench.harness.plan import Planner
+    from dmlbench.harness.selection import select
     from dmlbench.store.folder import OutputFolder
 
-    chosen = load_suite(suite).with_lists(datasets=datasets, losses=losses, seeds=seeds)
-    return make_plan(chosen, settings, OutputFolder(out), [device])
+    chosen = select(suite, datasets, losses, seeds, settings)
+    OutputFolder(out).check_usable()
+    return Planner(OutputFolder(out), Machine.here(device)).plan(chosen.cells(), seeds, chosen.suite.family)
 
 
 def ready_job(out, loss="contrastive", seed=0, device="cpu", **options):

@@ -1,9 +1,10 @@
 """Claims, each judged per dataset: it holds, it is reversed, or these seeds leave it undecided."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.labels import find_variant
 from dmlbench.analysis.pairing import Pairing, pair
 from dmlbench.analysis.statistics import ALPHA, holm
 from dmlbench.analysis.summary import Summary
@@ -52,11 +53,15 @@ def _judge(claim: Claim, summaries: list[Summary]) -> JudgedClaim:
     for wanted in claim.pairs:
         lacking = []
         for summary in summaries:
-            loss, baseline = (find_loss(name, summary.by_loss) for name in wanted)
-            if loss and baseline:
-                pairings.append(pair(summary, loss, baseline, claim.measure))
-            else:
+            loss, baseline = (find_variant(name, summary.by_loss) for name in wanted)
+            if not (loss and baseline):
                 lacking.append(summary.name)
+            elif unequal := [
+                name for name in claim.equal if _argument(summary, loss, name) != _argument(summary, baseline, name)
+            ]:
+                not_run.append(f"Not judged on {summary.name}: {loss} and {baseline} differ in {unequal[0]}.")
+            else:
+                pairings.append(pair(summary, loss, baseline, claim.measure))
         if lacking:
             not_run.append(f"Not run on {', '.join(lacking)}: {' against '.join(wanted)}. `run --claims` adds it.")
     sign = 1 if claim.expect == "higher" else -1
@@ -65,6 +70,10 @@ def _judge(claim: Claim, summaries: list[Summary]) -> JudgedClaim:
         for pairing, p in zip(pairings, holm([pairing.p for pairing in pairings]), strict=True)
     ]
     return JudgedClaim(claim, judgements, not_run)
+
+
+def _argument(summary: Summary, loss: str, name: str) -> object:
+    return json.loads(summary.by_loss[loss].iloc[0].get("arguments") or "{}").get(name)
 
 
 def _cells(judgement: Judgement) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dmlbench.analysis.labels import find_loss
+from dmlbench.analysis.labels import find_loss, find_variant
 from dmlbench.analysis.pairing import Pairing, pair
 from dmlbench.analysis.statistics import ALPHA, POWER, Estimate, holm, over_classes
 from dmlbench.analysis.summary import Summary, current_summaries, protocol_difference
@@ -57,11 +57,18 @@ def compare(folder: str | Path, baseline: str, metric: str = "recall@1") -> Comp
 def compare_summaries(summaries: list[Summary], baseline: str, metric: str, artifacts: Artifacts) -> Comparison:
     rows = pd.concat(summary.rows for summary in summaries)
     metric = known_metric(metric, rows)
-    if (found := find_loss(baseline, rows["loss"].unique())) is None:
+    having = {summary: name for summary in summaries if (name := find_variant(baseline, summary.by_loss))}
+    if not having:
         raise unknown("baseline", baseline, rows["loss"].unique())
-    having = [summary for summary in summaries if found in summary.by_loss]
-    pairings = [pair(summary, loss, found, metric) for summary in having for loss in summary.by_loss if loss != found]
-    apart = [_why_apart(summary, having, found) for summary in summaries if summary not in having]
+    names = list(dict.fromkeys(having.values()))
+    found = names[0] if len(names) == 1 else find_loss(baseline, names) or baseline
+    pairings = [
+        pair(summary, loss, name, metric)
+        for summary, name in having.items()
+        for loss in summary.by_loss
+        if loss != name
+    ]
+    apart = [_why_apart(summary, list(having), found) for summary in summaries if summary not in having]
     if not pairings or (apart and all(pairing.loss == BASELINE for pairing in pairings)):
         raise InputError(" ".join([f"No other loss shares a protocol with {found}.", *apart]))
     corrected = holm([pairing.p for pairing in pairings])
@@ -77,7 +84,7 @@ def compare_summaries(summaries: list[Summary], baseline: str, metric: str, arti
         if differences["class_margin"].notna().any()
         else f"There is no interval over classes: that needs each run's per-class {heading(metric)}.",
     ]
-    return Comparison(found, metric, differences, _ranks(having, metric), notes + apart)
+    return Comparison(found, metric, differences, _ranks(list(having), metric), notes + apart)
 
 
 def known_metric(typed: str, rows: pd.DataFrame) -> str:

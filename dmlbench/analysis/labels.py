@@ -19,3 +19,10 @@ def _meaning(label: str) -> object:
     except InputError:
         return label
     return spec.name, spec.arguments
+
+
+def find_variant(typed: str, labels: Iterable[str]) -> str | None:
+    """The loss itself, or else its only variant, as under each protocol of a sweep."""
+    known = list(labels)
+    variants = [label for label in known if find_loss(typed, [label.rpartition(" [")[0]])]
+    return find_loss(typed, known) or (variants[0] if len(variants) == 1 else None)

@@ -13,6 +13,8 @@ from dmlbench.cli.listing import list_command
 from dmlbench.cli.report import REPORT_EXAMPLES, report_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
 from dmlbench.cli.time import TIME_EXAMPLES, time_command
+from dmlbench.cli.tune import TUNE_EXAMPLES, tune_command
+from dmlbench.cli.verify import VERIFY_EXAMPLES, verify_command
 from dmlbench.errors import InputError
 from dmlbench.startup import collect_garbage_rarely
 
@@ -29,6 +31,8 @@ app.command("report", epilog=REPORT_EXAMPLES)(report_command)
 app.command("check", epilog=CHECK_EXAMPLES)(check_command)
 app.command("compare", epilog=COMPARE_EXAMPLES)(compare_command)
 app.command("time", epilog=TIME_EXAMPLES)(time_command)
+app.command("tune", epilog=TUNE_EXAMPLES)(tune_command)
+app.command("verify", epilog=VERIFY_EXAMPLES)(verify_command)
 app.command("evaluate", epilog=EVALUATE_EXAMPLES)(evaluate_command)
 app.command("data", epilog=DATA_EXAMPLES)(data_command)
 app.command("list")(list_command)

@@ -15,7 +15,7 @@ def list_command() -> None:
         | {BASELINE: "No training: the backbone's own features. Always run"},
     }
     blocks = (
-        "\n".join([title, *(f"  {name:<19}{summary}" for name, summary in entries.items())])
+        "\n".join([title, *(f"  {name:<21}{summary}" for name, summary in entries.items())])
         for title, entries in sections.items()
     )
     print("\n\n".join(blocks))

@@ -1,14 +1,16 @@
 """The tables that commands print."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from dmlbench.analysis.claims import judge
 from dmlbench.analysis.published import beside_published, published_table
-from dmlbench.analysis.summary import current_summaries, summarise
-from dmlbench.analysis.table import Table
+from dmlbench.analysis.summary import current_summaries, shown, summarise
+from dmlbench.analysis.sweep import sweep_of
+from dmlbench.analysis.table import Table, points
 from dmlbench.analysis.timings import timing_tables
 from dmlbench.errors import InputError
 from dmlbench.harness.progress import duration
@@ -63,3 +65,28 @@ def print_plan(runs: pd.DataFrame) -> None:
 def print_timings(timings: pd.DataFrame, out: Path) -> None:
     print_tables(timing_tables(timings))
     print(f"Wrote {TIMINGS} and {TIMINGS_PLOT} in {out}")
+
+
+def print_trials(trials: pd.DataFrame) -> None:
+    rows = []
+    for (dataset, loss), own in trials.groupby(["dataset", "loss"], sort=False):
+        best = own[own["best"]].iloc[0]
+        values = ", ".join(f"{key}={shown(best[key])}" for key in trials.attrs["searched"][dataset, loss])
+        ended = ", ".join(f"{count} {status}" for status, count in own["status"].value_counts().items())
+        rows.append([str(dataset), str(loss), points(own["map@r"].iloc[0]), points(best["map@r"]), ended, values])
+    failed = trials[trials["status"] == "failed"].drop_duplicates("loss")
+    notes = ["The best of many trials is optimistic: report the test classes."]
+    notes += [f"Failed: {row.loss}, trial {row.trial}. {row.error}" for row in failed.itertuples()]
+    header = ["dataset", "loss", "first trial", "best trial", "trials", "best values"]
+    print_tables([Table("MAP@R on held-out training classes, in percent", header, rows, notes)])
+
+
+def print_sweep(folder: Path, key: str, metric: str) -> None:
+    from dmlbench.analysis.plots.style import save_plot
+    from dmlbench.analysis.plots.sweeps import draw_sweep
+
+    sweep = sweep_of(current_summaries(load_results(folder)), key, metric)
+    print_tables([sweep.table()])
+    plot = results_file(folder).parent / f"{sweep.metric}-by-{key}.png"
+    save_plot(partial(draw_sweep, sweep), plot)
+    print(f"Wrote {plot}")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
+from dmlbench.cli import options
+
 TIME_EXAMPLES = """\b
 Examples:
   dmlbench time
@@ -21,7 +23,8 @@ def time_command(
     threads: Annotated[int, Option(metavar="N", help="CPU threads.")] = 1,
     seconds: Annotated[float, Option(metavar="S", help="Least time on each loss and shape.")] = 0.3,
     peers: Annotated[bool, Option(help="Also time other implementations of the same loss.")] = True,
-    device: Annotated[str, Option(metavar="D", help="auto, cpu, cuda or cuda:N.")] = "auto",
+    miner: options.Miner = None,
+    device: options.Device = "auto",
     out: Annotated[Path, Option(metavar="DIR", help="The output folder.")] = Path("runs/timings"),
 ) -> None:
     """Time forward and backward of each loss, beside its peer and the floor."""
@@ -30,6 +33,7 @@ def time_command(
 
     rows = time_losses(
         loss or None,
+        miner=miner,
         batch=batch,
         dim=dim,
         per_class=per_class,

@@ -107,6 +107,7 @@ class Settings(Method, Protocol):
     # These change no number.
     loader_threads: Annotated[Natural, Field(le=256)] | None = None
     checkpoint_seconds: Amount = 300.0
+    time_limit_seconds: Annotated[Annotated[Amount, Field(gt=0)] | None, _OR_NONE] = None
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

@@ -1,40 +1,68 @@
-"""The text that names a loss, such as `triplet` or `triplet(margin=0.2, mining="hard")`."""
+"""The text that names a loss, such as `triplet`, `triplet(margin=0.2)` or `mine.py:Loss(scale=8)`."""
 
 import ast
+import re
 from dataclasses import dataclass
 from typing import Any
 
+from dmlbench.config.plugin import Plugin
 from dmlbench.errors import InputError
 
 BASELINE = "none"
+_PLUGIN = re.compile(r"(?P<target>\S.*?:[^\W\d][\w.]*)\s*(?P<call>\(.*\))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class LossSpec:
+    """A plug-in's `name` is where it lives, as in `mine.py:Loss`; a relative path there starts from `folder`.
+
+    `text` is the SPEC as written, where `label` is a display name or the arguments have been completed.
+    """
+
     label: str
     name: str
     arguments: dict[str, Any]
-    # The SPEC as it was written, where the label is a display name or the arguments have been completed.
     text: str = ""
+    folder: str = "."
+    miner: "LossSpec | None" = None
+    plugin: Plugin | None = None
 
 
 def parse_spec(text: str) -> LossSpec:
     """Read a loss's name and arguments. Arguments are literals; nothing is evaluated."""
     label = text.strip()
+    if called := _call(label):
+        return LossSpec(label, *called, label)
+    if (parts := _PLUGIN.fullmatch(label)) and (called := _call(f"plugin{parts['call'] or ''}")):
+        return LossSpec(label, parts["target"], called[1], label)
+    raise InputError(
+        f"Cannot read the loss {text!r}. Write one name, such as triplet or mine.py:MyLoss, or a name with literal"
+        " arguments, each named once, such as 'triplet(margin=0.2)'. `dmlbench list` shows the names."
+    )
+
+
+def spec_text(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})" if arguments else name
+
+
+def parse_value(text: str) -> Any:
+    """A literal, or else the text itself."""
+    called = _call(f"value(is_={text})")
+    return called[1]["is_"] if called else text.strip()
+
+
+def _call(text: str) -> tuple[str, dict[str, Any]] | None:
     try:
-        match ast.parse(label, mode="eval").body:
+        match ast.parse(text, mode="eval").body:
             case ast.Name(id=name):
-                return LossSpec(label, name, {}, label)
+                return name, {}
             case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
                 arguments = {keyword.arg: _literal(keyword.value) for keyword in keywords if keyword.arg}
                 if len(arguments) == len(keywords):
-                    return LossSpec(label, name, arguments, label)
+                    return name, arguments
     except (SyntaxError, ValueError, TypeError):
         pass
-    raise InputError(
-        f"Cannot read the loss {text!r}. Write one name, such as triplet, or a name with literal arguments,"
-        " each named once, such as 'triplet(margin=0.2)'. `dmlbench list` shows the names."
-    )
+    return None
 
 
 def _literal(node: ast.expr) -> Any:

@@ -14,7 +14,10 @@ COLLAPSES = "collapses"
 
 
 class Claim(Strict):
-    """In each pair, the first loss has a higher (or lower) `measure` than the second."""
+    """In each pair, the first loss has a higher (or lower) `measure` than the second.
+
+    Both must have run with the same value of each argument in `equal`.
+    """
 
     says: str
     pairs: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)]
@@ -22,6 +25,7 @@ class Claim(Strict):
         "recall@1"
     )
     expect: Literal["higher", "lower"] = "higher"
+    equal: tuple[str, ...] = ()
     scope: str = ""
 
 

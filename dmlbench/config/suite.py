@@ -1,7 +1,7 @@
 """A suite: the datasets, losses and seeds of a grid, and the settings of each of its cells."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,8 @@ from dmlbench.files import user_path
 
 Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
 Tables = dict[str, dict[str, Any]]
+# What a [loss.NAME] table may hold beside settings.
+_OF_A_LOSS = {"spec": str, "miner": str, "sweep": dict, "space": dict, "on": dict}
 
 
 class _Written(Strict):
@@ -28,30 +30,63 @@ class _Written(Strict):
     settings: dict[str, Any] = Field(default_factory=dict)
     dataset: Tables = Field(default_factory=dict)
     loss: Tables = Field(default_factory=dict)
+    sweep: dict[str, list[Any]] = Field(default_factory=dict)
     claims: tuple[Claim, ...] = ()
     published: Published | None = None
 
 
 class Suite(_Written):
-    """`family` is the bundled suite that this is or extends, or else the file's name."""
+    """`family` is the bundled suite that this is or extends, or else the file's name.
+
+    A plug-in's relative path starts from `folder` if the file names it, as it does those in `listed`.
+    """
 
     family: str = ""
+    folder: str = "."
+    listed: tuple[str, ...] = ()
     recipes: tuple[Recipe, ...] = ()
 
     def with_lists(self, **lists: object) -> "Suite":
         """This suite with its datasets, losses or seeds replaced, where they are given."""
         return Suite.checked(dict(self) | {key: given for key, given in lists.items() if given is not None})
 
-    def spec_of(self, label: str) -> LossSpec:
+    def spec_of(self, label: str, dataset: str = "") -> LossSpec:
         """A label is a SPEC, or the name of a `[loss.NAME]` table that holds one."""
         label = label.strip()
-        return replace(parse_spec(str(self.loss.get(label, {}).get("spec", label))), label=label)
+        table = self._table(label, dataset)
+        folder = self.folder if label in self.listed or "spec" in table else "."
+        miner = replace(parse_spec(table["miner"]), folder=self.folder) if "miner" in table else None
+        return replace(parse_spec(table.get("spec", label)), label=label, folder=folder, miner=miner)
 
     def settings_of(self, dataset: str, loss: LossSpec, overrides: Mapping[str, Any]) -> Settings:
-        # A variant keeps its loss's learning rates, so that it differs only in what was written.
-        of_loss = overlay(self.loss.get(loss.name, {}), self.loss.get(loss.label, {}))
-        of_loss.pop("spec", None)
-        return Settings.layered(self.settings, self.dataset.get(dataset, {}), of_loss, overrides)
+        return Settings.layered(*map(_single_values, self._layers(loss, dataset)), overrides)
+
+    def sweep_of(self, loss: LossSpec, dataset: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        """The lists of `[sweep]` and of the loss's `sweep`, and each setting that was given as a list."""
+        merged = overlay(*self._layers(loss, dataset))
+        lists = {key: merged[key] for key in merged if key not in _single_values(merged)}
+        swept = lists | self.sweep | self.of_loss(loss, dataset).get("sweep", {})
+        return {key: values for key, values in swept.items() if key not in overrides}
+
+    def of_loss(self, loss: LossSpec, dataset: str) -> dict[str, Any]:
+        """A variant keeps its loss's learning rates, so that it differs only in what was written."""
+        return overlay(
+            self._table(loss.name, dataset),
+            self._table(loss.label.partition(" + ")[0], dataset),
+            self._table(loss.label, dataset),
+        )
+
+    def _layers(self, loss: LossSpec, dataset: str) -> list[dict[str, Any]]:
+        own = {key: value for key, value in self.of_loss(loss, dataset).items() if key not in _OF_A_LOSS}
+        return [self.settings, self.dataset.get(dataset, {}), own]
+
+    def _table(self, name: str, dataset: str) -> dict[str, Any]:
+        table = self.loss.get(name, {})
+        return overlay(table, table.get("on", {}).get(dataset, {}))
+
+
+def _single_values(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key == "lr_drop_epochs" or not isinstance(value, list)}
 
 
 def load_suite(name: str | Path) -> Suite:
@@ -82,6 +117,8 @@ def load_suite(name: str | Path) -> Suite:
     suite = suite.model_copy(
         update={
             "family": file.stem if str(name) in BUNDLED else suite.extends or file.stem,
+            "folder": str(file.parent),
+            "listed": tuple(label.strip() for label in suite.losses),
             "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
             "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
             "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, suite, file.parent),
@@ -101,8 +138,8 @@ def _with_recipes(suite: Suite, published: Published, file: Path) -> Suite:
     for label, row in published.rows.items():
         if label not in (*suite.losses, BASELINE):
             raise InputError(f"{file}, [published.rows]: {unknown('loss of this suite', label, suite.losses)}")
-        spec = suite.spec_of(label)
         for dataset in (entry.partition("=")[0].strip() for entry in suite.datasets):
+            spec = suite.spec_of(label, dataset)
             settings = suite.settings_of(dataset, spec, {}).model_dump(mode="json")
             loss = BASELINE if spec.name == BASELINE else label
             recipes.append(
@@ -116,15 +153,28 @@ def _check_tables(suite: Suite, file: Path) -> None:
     """Refuse a misspelt key even in a table that this command will not use."""
     tables = {"settings": set(suite.settings)}
     tables |= {f"dataset.{name}": set(table) for name, table in suite.dataset.items()}
-    tables |= {f"loss.{name}": table.keys() - {"spec"} for name, table in suite.loss.items()}
+    for name, table in suite.loss.items():
+        for title, own in _with_subtables(f"loss.{name}", table, file):
+            tables[title] = own.keys() - _OF_A_LOSS.keys()
     for title, keys in tables.items():
         if strays := sorted(keys - Settings.model_fields.keys()):
             hint = ' Arguments go in spec = "name(argument=value)".' if title.startswith("loss") else ""
             raise InputError(f"{file}, [{title}]: {unknown('setting', strays[0], Settings.model_fields)}{hint}")
     for name in suite.loss:
         # A spreadsheet would run a name that starts with = + - or @ as a formula.
-        if not re.fullmatch(r"\w.*", name):
+        if not re.fullmatch(r"[\w./~].*", name):
             raise InputError(f"{file}: the loss name {name!r} must be one line that starts with a letter or digit.")
+
+
+def _with_subtables(title: str, table: object, file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    if not isinstance(table, dict):
+        raise InputError(f"{file}: {title} must be a table of settings.")
+    for key, kind in _OF_A_LOSS.items():
+        if not isinstance(table.get(key, kind()), kind):
+            raise InputError(f"{file}, [{title}]: {key} must be {'text in quotes' if kind is str else 'a table'}.")
+    yield title, table
+    for dataset, own in table.get("on", {}).items():
+        yield from _with_subtables(f"{title}.on.{dataset}", own, file)
 
 
 def _anchor_dataset(entry: str, folder: Path) -> str:
@@ -133,9 +183,12 @@ def _anchor_dataset(entry: str, folder: Path) -> str:
 
 
 def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    if table.get("weights", "pretrained") in ("pretrained", "random"):
-        return table
-    return table | {"weights": str(folder / user_path(str(table["weights"])))}
+    def anchored(weights: object) -> object:
+        if isinstance(weights, list):
+            return list(map(anchored, weights))
+        return weights if weights in ("pretrained", "random") else str(folder / user_path(str(weights)))
+
+    return table | {"weights": anchored(table["weights"])} if "weights" in table else table
 
 
 def _merge_tables(base: Tables, own: Tables, suite: Suite, folder: Path) -> Tables:

@@ -30,31 +30,37 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**32),
 }
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 # Rare, as each look interrupts a kernel that is being timed.
-_PARENT_POLL_SECONDS = 1
+_PARENT_LOOK_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False)
 class Errand:
-    """A worker calls `function(*arguments, device, report)`; `report` takes the share that is done."""
+    """A worker calls `function(*arguments, device, report)`; `report` takes the share that is done.
+
+    `guest` names any foreign code that it runs. That may change its process, which then serves no one else.
+    """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     threads: int = 1
     weight: float = 1.0
+    on_device: bool = True
+    guest: str = ""
+    most_seconds: float | None = None
 
 
 class Crew:
     def __init__(self, devices: list[str], size: int, code: dict[str, str]) -> None:
         """`code` holds the digest that each module must have when a worker imports it."""
         self._devices = [devices[slot % len(devices)] for slot in range(size)]
-        self._code = code
+        self.size, self.code = size, code
         # An executor per worker, so that a crash is pinned on the one errand that it ended.
-        self._workers: dict[int, tuple[int, Any]] = {}
+        self._workers: dict[int, tuple[Errand, Any]] = {}
         self._scratch = TemporaryDirectory(prefix="dmlbench-")
         self._shares_file = Path(self._scratch.name) / "shares"
-        self._shares = np.memmap(self._shares_file, np.float64, "w+", shape=size)
+        self._shares, self._began = np.memmap(self._shares_file, np.float64, "w+", shape=(2, size))
 
     def __enter__(self) -> Self:
         return self
@@ -62,7 +68,7 @@ class Crew:
     def __exit__(self, *_: object) -> None:
         for slot in list(self._workers):
             self._dismiss(slot)
-        del self._shares
+        del self._shares, self._began
         self._scratch.cleanup()
 
     def carry_out(
@@ -77,37 +83,53 @@ class Crew:
             while waiting and idle:
                 slot, errand = idle.popleft(), waiting.popleft()
                 busy[self._submit(slot, errand)] = slot, errand
-            ended = wait(busy, _POLL_SECONDS, FIRST_COMPLETED).done
-            for future in ended:
+            ended = wait(busy, POLL_SECONDS, FIRST_COMPLETED).done
+            overdue = {future for future in busy.keys() - ended if self._overdue(*busy[future])}
+            for future in ended | overdue:
                 self._shares[busy[future][0]] = 1
             on_progress((done + sum(errand.weight * self._shares[slot] for slot, errand in busy.values())) / total)
-            for future in ended:
+            for future in ended | overdue:
                 slot, errand = busy.pop(future)
                 done += errand.weight
                 idle.appendleft(slot)
-                if future.exception() is not None:
+                if future in overdue or future.exception() is not None:
                     self._dismiss(slot)
-                yield errand, future
+                yield errand, _timed_out(errand) if future in overdue else future
+
+    def _overdue(self, slot: int, errand: Errand) -> bool:
+        """The clock starts once the worker has started and begun the errand."""
+        began = self._began[slot]
+        return errand.most_seconds is not None and began > 0 and time.time() - began > errand.most_seconds
 
     def _submit(self, slot: int, errand: Errand) -> "Future[Any]":
-        if slot in self._workers and self._workers[slot][0] != errand.threads:
-            self._dismiss(slot)
+        if slot in self._workers:
+            last = self._workers[slot][0]
+            if last.threads != errand.threads or last.guest not in ("", errand.guest):
+                self._dismiss(slot)
         if slot not in self._workers:
             environment = _ENVIRONMENT | dict.fromkeys(THREAD_VARIABLES, str(errand.threads))
             executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
-            self._workers[slot] = errand.threads, executor
-        self._shares[slot] = 0
-        arguments = errand, self._devices[slot], self._code, self._shares_file, slot
-        return self._workers[slot][1].submit(_serve, *arguments)
+        else:
+            executor = self._workers[slot][1]
+        self._workers[slot] = errand, executor
+        self._shares[slot] = self._began[slot] = 0
+        arguments = errand, self._devices[slot], self.code, self._shares_file, slot
+        return executor.submit(_serve, *arguments)
 
     def _dismiss(self, slot: int) -> None:
         self._workers.pop(slot)[1].shutdown(kill_workers=True)
 
 
+def _timed_out(errand: Errand) -> "Future[Any]":
+    future: Future[Any] = Future()
+    future.set_exception(TimeoutError(f"The run took longer than time_limit_seconds = {errand.most_seconds:g}."))
+    return future
+
+
 def _start(parent: int) -> None:
     def end_with_parent() -> None:
         while os.getppid() == parent:
-            time.sleep(_PARENT_POLL_SECONDS)
+            time.sleep(_PARENT_LOOK_SECONDS)
         os._exit(1)
 
     collect_garbage_rarely()
@@ -116,15 +138,16 @@ def _start(parent: int) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
-_verified = threading.Event()
+_verified: dict[str, str] = {}
 
 
 def _serve(errand: Errand, device: str, code: dict[str, str], shares_file: Path, slot: int) -> Any:
-    if not _verified.is_set():
+    if not code.items() <= _verified.items():
         for module in code:
             import_module(module)
         if sources(code) != code:
             raise RuntimeError("dmlbench's source changed after this command began. Run the command again.")
-        _verified.set()
-    shares = np.memmap(shares_file, np.float64, "r+")
+        _verified.update(code)
+    shares, began = np.memmap(shares_file, np.float64, "r+").reshape(2, -1)
+    began[slot] = time.time()
     return errand.function(*errand.arguments, device, lambda share: shares.put(slot, share))

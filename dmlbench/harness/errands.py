@@ -10,6 +10,7 @@ from filelock import BaseFileLock, FileLock
 
 from dmlbench.data.shards import ShardedCache
 from dmlbench.files import atomic
+from dmlbench.losses.plugins.importing import PluginError, running
 from dmlbench.store.record import Record, finished_record, write_record
 from dmlbench.training.hardware import make_repeatable
 from dmlbench.training.job import Job
@@ -28,7 +29,9 @@ def fill_shard(cache: ShardedCache, shard: int, device: str, report: Report) -> 
 def perform_run(job: Job, planned: Record, folder: Path, device: str, report: Report) -> Record:
     with _lock(folder):
         # Another command on the same folder may have got here first.
-        record = finished_record(folder) or _finish(planned, run_job(job, folder, device, report), folder)
+        if (record := finished_record(folder)) is None:
+            with running(job.loss):
+                record = _finish(planned, run_job(job, folder, device, report), folder)
         for leftover in (CHECKPOINT, _TRACEBACK):
             (folder / leftover).unlink(missing_ok=True)
         return record
@@ -41,7 +44,8 @@ def record_failure(planned: Record, folder: Path, fault: BaseException) -> Recor
             return record
         with atomic(folder / _TRACEBACK) as temporary:
             temporary.write_text("".join(format_exception(fault)), encoding="utf-8")
-        message = f"{type(fault).__name__}: {' '.join(str(fault).split())[:500]}"
+        kind = "In the plug-in" if isinstance(fault, PluginError) else type(fault).__name__
+        message = f"{kind}: {' '.join(str(fault).split())[:800]}"
         return _finish(planned, Outcome("failed", message), folder)
 
 

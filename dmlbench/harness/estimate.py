@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
+from dmlbench.errors import InputError
+from dmlbench.harness.cluster import Cluster
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.errands import Report
 from dmlbench.harness.plan import Plan
+from dmlbench.losses.plugins.importing import running
 from dmlbench.metrics import evaluate
 from dmlbench.models.backbone import Backbone
 from dmlbench.training.hardware import make_repeatable
@@ -22,8 +25,8 @@ _PROBE_PIXELS = 16 * 128 * 128
 _PROBE_QUERIES = 1500
 
 
-def estimate(plan: Plan, crew: Crew, jobs: int) -> pd.DataFrame:
-    missing = plan.missing_shards()
+def estimate(plan: Plan, crew: Crew | Cluster) -> pd.DataFrame:
+    missing, jobs = plan.missing_shards(), crew.size
     # Seeds cost the same, and so do the images of one cache.
     probes: dict[object, Errand] = {}
     for run in plan.to_do:
@@ -31,7 +34,11 @@ def estimate(plan: Plan, crew: Crew, jobs: int) -> pd.DataFrame:
         probes |= dict.fromkeys((cache.folder for cache in run.job.caches), Errand(_time_image, (run.job,)))
     needed = {probes[cache.folder] for cache, _ in missing}
     errands = [errand for errand in dict.fromkeys(probes.values()) if errand.function is _time_run or errand in needed]
-    timed = {errand: future.result() for errand, future in crew.carry_out(errands, lambda share: None)}
+    timed = {}
+    for errand, future in crew.carry_out(errands, lambda share: None):
+        if fault := future.exception():
+            raise InputError(f"A trial step of {errand.arguments[0].loss.label} failed. {fault}")
+        timed[errand] = future.result()
     table = pd.DataFrame(
         {
             "dataset": run.job.task.dataset,
@@ -61,8 +68,13 @@ def _time_image(job: Job, device: str, report: Report) -> float:
 
 
 def _time_run(job: Job, device: str, report: Report) -> float:
-    """Seconds for the whole run, on random inputs. A CPU is timed on part of a batch, and scaled."""
-    make_repeatable(device)
+    make_repeatable(device, strict=job.loss.plugin is None)
+    with running(job.loss):
+        return _run_seconds(job, device)
+
+
+def _run_seconds(job: Job, device: str) -> float:
+    """For the whole run, on random inputs. A CPU is timed on part of a batch, and scaled."""
     settings, task = job.settings, job.task
     width = Backbone(job.backbone, settings.precision).width if task.features is None else task.features.shape[1]
     learner = Learner(job, device, width)

@@ -1,40 +1,28 @@
 """How a run was made, which decides whether it is reused, and whether an earlier one is stale."""
 
-import os
-import platform
 from collections.abc import Sequence
 from functools import cache
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from dmlbench import losses
+from dmlbench.config.plugin import Plugin
 from dmlbench.config.settings import Method, Protocol
-from dmlbench.config.spec import BASELINE
-from dmlbench.harness.arguments import owns_proxies
+from dmlbench.config.spec import BASELINE, LossSpec, spec_text
+from dmlbench.files import bytes_digest, file_digest
+from dmlbench.harness.arguments import may_learn
+from dmlbench.harness.machine import Machine
 from dmlbench.source import source_digest
 from dmlbench.store.record import Record
-from dmlbench.training.hardware import device_name
 from dmlbench.training.job import Job
-
-_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "pot", "pillow", "matplotlib")
-# These pick other numerical kernels, which round differently.
-_KERNEL_SWITCHES = (
-    "ATEN_CPU_CAPABILITY",
-    "MKL_CBWR",
-    "MKL_ENABLE_INSTRUCTIONS",
-    "ONEDNN_MAX_CPU_ISA",
-    "OPENBLAS_CORETYPE",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
-)
 
 
 class Identifier:
-    """Reads the source and the libraries' versions once, so make a new one for each command."""
+    """Reads the source once, so make a new one for each command."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
-        self._code = cache(source_digest)
-        self._libraries = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._code, self._edited = cache(source_digest), cache(_edited)
 
     def describe(self, job: Job, suite: str) -> Record:
         task, settings = job.task, job.settings
@@ -42,19 +30,23 @@ class Identifier:
         data = {"dataset": task.dataset, "data": task.fingerprint, "altered": task.altered, "k": list(task.k)}
         resolved = {"backbone": job.backbone.name, "weights": job.backbone.weights}
         environment = {
-            "device": self._device.partition(":")[0],
-            "hardware": device_name(self._device),
+            "device": self._machine.device,
+            "hardware": self._machine.hardware,
             "threads": settings.threads,
             "precision": settings.precision,
-            "kernel_switches": {name: os.environ[name] for name in _KERNEL_SWITCHES if name in os.environ},
-            "libraries": self._libraries,
+            "kernel_switches": self._machine.kernel_switches,
+            "libraries": self._machine.libraries,
             "caches": [shards.folder.name for shards in job.caches],
             "code": self._code(*modules),
         }
         protocol = data | settings.group(Protocol) | resolved
         weights = settings.weights if settings.weights in ("pretrained", "random") else "file"
         written = {"suite": suite, "spec": job.loss.text, "weights_from": weights}
-        return Record(job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules, written)
+        own = [source for plugin in _plugins(job.loss) for source in plugin.sources.values() if source.file]
+        files = {source.file: bytes_digest(source.text) for source in own}
+        return Record(
+            job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules, written, files
+        )
 
     def stale(self, latest: Sequence[Record], planned: Sequence[Record]) -> list[bool]:
         """Mark a row whose code, libraries or data have changed, or whose loss has since run with other settings."""
@@ -65,8 +57,9 @@ class Identifier:
             record.name not in asked
             and (
                 record.environment["code"] != self._code(*record.modules)
-                or record.environment["libraries"] != self._libraries
+                or record.environment["libraries"] != self._machine.libraries
                 or record.protocol["data"] != data[_origin(record)]
+                or any(self._edited(*file) for file in record.plugin_files.items())
                 or record.method != methods[record.protocol_id, record.loss]
             )
             for record in latest
@@ -75,7 +68,11 @@ class Identifier:
 
 def worker_modules(job: Job) -> list[str]:
     """With all that they import, the code that a worker runs for this job."""
-    loss = [] if job.loss.name == BASELINE else [losses.REGISTRY[job.loss.name].module]
+    if plugins := _plugins(job.loss):
+        # A plug-in may create any built-in loss by its name.
+        loss = [entry.module for entry in losses.REGISTRY.values()] * any(plugin.ours for plugin in plugins)
+    else:
+        loss = [] if job.loss.name == BASELINE else [losses.REGISTRY[job.loss.name].module]
     images = [type(job.caches[0]).__module__, job.task.parts[0].opener.__module__] if job.caches else []
     return ["dmlbench.training.run", *images, *loss]
 
@@ -87,9 +84,28 @@ def _method(job: Job) -> dict[str, Any]:
     rates = job.settings.group(Method)
     if job.on_features:
         rates["backbone_lr"] = None
-    if not owns_proxies(job.loss):
+    if not may_learn(job.loss):
         rates["proxy_lr"] = None
-    return {"loss": job.loss.name, "arguments": job.loss.arguments} | rates
+    method = {"loss": job.loss.name, "arguments": job.loss.arguments} | rates
+    if job.loss.plugin:
+        method["plugin"] = plugin_fingerprint(job.loss)
+    if miner := job.loss.miner:
+        method["miner"] = spec_text(miner.name, miner.arguments)
+    return method
+
+
+def _plugins(loss: LossSpec) -> list[Plugin]:
+    return [part.plugin for part in (loss, loss.miner) if part and part.plugin]
+
+
+def plugin_fingerprint(loss: LossSpec) -> str:
+    """Nothing for a built-in loss."""
+    return "-".join(plugin.fingerprint for plugin in _plugins(loss))
+
+
+def _edited(file: str, digest: str) -> bool:
+    """A file that is not there has not been edited: the folder may have come from another machine."""
+    return Path(file).is_file() and file_digest(file) != digest
 
 
 def _origin(record: Record) -> tuple[object, ...]:

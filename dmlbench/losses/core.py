@@ -16,8 +16,8 @@ from dmlbench.losses.arrays import Array, Scalar, TorchArrays, arrays_for
 from dmlbench.losses.pairs import Pairs
 from dmlbench.products import product
 
-# For each argument worth tuning: (low, high), (low, high, "log") or a list of choices. Integer bounds mean integers.
-SearchSpace: TypeAlias = dict[str, tuple[float, float] | tuple[float, float, str] | list[Any]]
+# For each argument worth tuning: (low, high), (low, high, "log") or {"choices": [...]}. Integer bounds mean integers.
+SearchSpace: TypeAlias = dict[str, tuple[float, float] | tuple[float, float, str] | dict[str, list[Any]]]
 
 
 class PairLoss(nn.Module):

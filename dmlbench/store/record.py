@@ -16,7 +16,7 @@ _DEFAULTS = list(PROTOCOL_DEFAULTS.items())
 
 @dataclass(frozen=True)
 class Record:
-    """Up to `written`, how the run was made, which is known before it starts. After that, how it went.
+    """Up to `plugin_files`, how the run was made, which is known before it starts. After that, how it went.
 
     `written` is how it was first asked for (the suite, the SPEC, the kind of weights), and no part of its identity.
     """
@@ -29,6 +29,7 @@ class Record:
     data_folder: str
     modules: list[str]
     written: dict[str, str] = field(default_factory=dict)
+    plugin_files: dict[str, str] = field(default_factory=dict)
     status: str = "planned"
     error: str = ""
     resumed_from_step: int = 0
@@ -51,7 +52,8 @@ class Record:
     @property
     def name(self) -> str:
         """The name of the run's folder."""
-        return f"{self.protocol['dataset']}-{self.method['loss']}-seed{self.seed}-{self.identity}"
+        loss = self.method["loss"].rpartition(":")[2][:60]
+        return f"{self.protocol['dataset']}-{loss}-seed{self.seed}-{self.identity}"
 
 
 def write_record(folder: Path, record: Record) -> None:

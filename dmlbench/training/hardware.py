@@ -41,10 +41,10 @@ def choose_precision(wanted: str, device: str) -> str:
     return "bfloat16" if native else "float32"
 
 
-def make_repeatable(device: str) -> None:
-    """Changes the whole process, so only workers call it."""
+def make_repeatable(device: str, strict: bool = True) -> None:
+    """Changes the whole process, so only workers call it. Unless `strict`, what cannot repeat only warns."""
     # The same as use_deterministic_algorithms(True), without importing the compiler.
-    torch.set_deterministic_debug_mode("error")
+    torch.set_deterministic_debug_mode("error" if strict else "warn")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if device != "cpu":
         torch.cuda.set_device(device)

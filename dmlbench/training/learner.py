@@ -1,14 +1,16 @@
 """The state that training changes: model, loss and optimiser."""
 
+import random
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from dmlbench import losses
 from dmlbench.config.spec import BASELINE
 from dmlbench.files import atomic
+from dmlbench.losses.plugins.building import build
 from dmlbench.models.backbone import Backbone
 from dmlbench.models.embedder import Embedder
 from dmlbench.models.head import Head
@@ -28,7 +30,7 @@ class Learner(nn.Module):
         head = Head(feature_width if backbone is None else backbone.width, settings.dim) if trains else None
         self.model = Embedder(backbone, head)
         self._reseed("loss")
-        self.loss = losses.create(job.loss.name, **job.loss.arguments) if trains else nn.Identity()
+        self.loss = build(job.loss) if trains else nn.Identity()
         self.to(device)
         backbone_lr = settings.lr if settings.backbone_lr is None else settings.backbone_lr
         self._optimisers = [
@@ -46,8 +48,18 @@ class Learner(nn.Module):
         settings = self.job.settings
         drops = sum(step >= epoch * self.job.steps_per_epoch for epoch in settings.lr_drop_epochs)
         self._reseed("step", step)
-        value = self.loss(self.model(inputs.to(self.device)), labels)
-        value.backward()
+        # The built-in losses read labels on the CPU, which spares a GPU a wait.
+        value = self.loss(
+            self.model(inputs.to(self.device)), labels.to(self.device) if self.job.loss.plugin else labels
+        )
+        if not isinstance(value, Tensor) or value.numel() != 1:
+            got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
+            raise TypeError(f"A loss must return one number as a tensor, and this one returned {got}.")
+        # Hand-written losses often return a constant for a batch that has nothing to teach.
+        if value.requires_grad:
+            value.backward()
+        elif value != 0:
+            raise RuntimeError("The loss has no gradient. Compute it from the embeddings with torch, without detach.")
         for optimiser in self._optimisers:
             optimiser.step(settings.lr_drop**drops)
         return value.detach()
@@ -89,8 +101,16 @@ class Learner(nn.Module):
         torch.default_generator.manual_seed(seed)
         if self.device != "cpu":
             torch.cuda.manual_seed(seed)
+        if self.job.loss.plugin:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)  # noqa: NPY002 (a plug-in may draw from the global generator)
 
 
 def _write(file: Path, tensors: dict[str, Tensor]) -> None:
     with atomic(file) as temporary:
-        temporary.write_bytes(save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()}))
+        temporary.write_bytes(save({name: _own_copy(tensor) for name, tensor in tensors.items()}))
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    """safetensors refuses tensors that share memory, as a plug-in's tied weights do."""
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)

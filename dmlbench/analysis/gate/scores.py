@@ -14,7 +14,7 @@ from dmlbench.config.settings import Method
 from dmlbench.errors import InputError
 
 _ENVIRONMENT = ("device", "hardware", "threads", "precision", "kernel_switches", "libraries")
-_METHOD = ("loss_name", "arguments", *Method.model_fields)
+_METHOD = ("loss_name", "arguments", "plugin", "miner", *Method.model_fields)
 # A spreadsheet keeps 15 digits.
 _SAME = 1e-12
 

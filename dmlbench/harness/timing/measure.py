@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from dmlbench import losses
 from dmlbench.config.spec import LossSpec
 from dmlbench.harness.timing.clock import peak_mib, race
 from dmlbench.harness.timing.peers import find_peer
 from dmlbench.harness.timing.workload import Pass, Shape, Workload, has_proxies
 from dmlbench.losses.core import PairLoss
+from dmlbench.losses.plugins.building import build
+from dmlbench.losses.plugins.importing import running
 from dmlbench.training.hardware import device_name
 
 
@@ -19,18 +20,23 @@ def measure(
     spec: LossSpec, shape: Shape, seconds: float, peers: bool, device: str, report: Callable[[float], None]
 ) -> list[dict[str, Any]]:
     """A row for the loss, and one for its peer if it has one that gives the same outputs."""
-    workload = Workload(shape, device)
-    loss = losses.create(spec.name, **spec.arguments)
-    contenders = {spec.label: (loss, workload.loss_pass(loss))}
+    with running(spec):
+        return _rows(spec, shape, seconds, peers, device)
+
+
+def _rows(spec: LossSpec, shape: Shape, seconds: float, peers: bool, device: str) -> list[dict[str, Any]]:
+    workload, loss = Workload(shape, device), build(spec)
+    contenders = {spec.label: (loss, workload.loss_pass(loss, labels_on_device=spec.plugin is not None))}
+    proxies = has_proxies(loss, shape)
     note = ""
-    if peers and (peer := find_peer(spec.name, spec.arguments)):
+    if peers and not spec.plugin and (peer := find_peer(spec.name, spec.arguments)):
         theirs = workload.loss_pass(peer.loss, labels_on_device=True)
         if workload.triplets > peer.most_triplets:
             note = f"{peer.library} not run: it would list {workload.triplets:,} triplets"
         elif not (note := disagreement(contenders[spec.label][1], theirs)):
             contenders[f"{peer.library}:{spec.label}"] = peer.loss, theirs
     passes = [work for _, work in contenders.values()]
-    milliseconds = 1e3 * race([*passes, workload.floor_pass(has_proxies(loss))], seconds, device)
+    milliseconds = 1e3 * race([*passes, workload.floor_pass(proxies)], seconds, device)
     low, median, high = np.percentile(milliseconds, [25, 50, 75], axis=0)
     return [
         {
@@ -38,7 +44,7 @@ def measure(
             "batch": shape.batch,
             "dim": shape.dim,
             "per_class": str(shape.per_class),
-            "proxies": shape.classes if has_proxies(loss) else 0,
+            "proxies": shape.classes if proxies else 0,
             "kind": "fused" if isinstance(module, PairLoss) else "autograd",
             "median_ms": median[place],
             "iqr_ms": high[place] - low[place],

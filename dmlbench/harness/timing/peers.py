@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from dmlbench.losses.plugins.building import Mined
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -50,15 +52,6 @@ def find_peer(name: str, arguments: dict[str, Any]) -> Peer | None:
             renamed = {"embedding_size" if key == "dim" else key: value for key, value in arguments.items()}
             return Peer("pml", kind(**renamed))
     return None
-
-
-class Mined(nn.Module):
-    def __init__(self, loss: nn.Module, miner: nn.Module) -> None:
-        super().__init__()
-        self.loss, self.miner = loss, miner
-
-    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
-        return self.loss(embeddings, labels, self.miner(embeddings, labels))
 
 
 class EmdContrastive(nn.Module):

@@ -16,12 +16,14 @@ from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.statements import Names
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
-from dmlbench.harness.arguments import complete_spec, owns_proxies
+from dmlbench.harness.arguments import Loss, Resolver, complete_spec, needs_pairs
 from dmlbench.harness.crew import Crew, Errand
+from dmlbench.harness.identity import plugin_fingerprint
 from dmlbench.harness.progress import Stage
 from dmlbench.harness.timing.measure import measure
 from dmlbench.harness.timing.workload import Shape
 from dmlbench.losses import REGISTRY
+from dmlbench.losses.plugins.importing import PluginError
 from dmlbench.store.timings import add_timings, check_timings_usable
 from dmlbench.training.hardware import find_devices
 
@@ -41,8 +43,9 @@ class _Options(Strict):
 
 
 def time_losses(
-    losses: Sequence[str] | None = None,
+    losses: Sequence[Loss] | None = None,
     *,
+    miner: str | None = None,
     batch: Sequence[int] | str = (32, 128, 512, 2048),
     dim: Sequence[int] | str = (128, 512),
     per_class: int | str = 4,
@@ -59,14 +62,15 @@ def time_losses(
     `per_class` is a number of rows or "ragged", `classes` the number of proxies of a proxy loss, and `seconds`
     the least time spent on one loss and shape. The rows are added to timings.csv in `out`.
     """
-    given: dict[str, Any] = {"losses": tuple(REGISTRY) if losses is None else losses, "batch": batch, "dim": dim}
+    resolver = Resolver(tuple(REGISTRY) if losses is None else losses, miner)
+    given: dict[str, Any] = {"losses": resolver.labels, "batch": batch, "dim": dim}
     options = _Options.checked(
         given | {"per_class": per_class, "classes": classes, "threads": threads, "seconds": seconds}
     )
     if options.classes * max(*options.batch, *options.dim) > _MOST_ENTRIES:
         raise InputError(f"classes times batch or dim is limited to {_MOST_ENTRIES:,}. Use fewer classes.")
     folder, devices = user_path(out), find_devices(device)
-    errands = _errands(options, peers)
+    errands = _errands(options, resolver, peers)
     check_timings_usable(folder)
     rows = []
     with Crew(devices[:1], 1, {}) as crew, Stage("Timing", Console(stderr=True, quiet=not progress)) as stage:
@@ -74,9 +78,13 @@ def time_losses(
             for errand, future in crew.carry_out(errands, stage.advance_to):
                 if fault := future.exception():
                     spec, shape, *_ = errand.arguments
+                    cause = (
+                        f". {fault}"
+                        if isinstance(fault, PluginError)
+                        else f", perhaps for lack of memory. {fault!r:.300}"
+                    )
                     raise InputError(
-                        f"{spec.label} could not be timed at batch {shape.batch} and dim {shape.dim}, perhaps for"
-                        f" lack of memory. {type(fault).__name__}: {' '.join(str(fault).split())[:300]}"
+                        f"{spec.label} could not be timed at batch {shape.batch} and dim {shape.dim}{cause}"
                     )
                 rows += future.result()
         finally:
@@ -86,9 +94,10 @@ def time_losses(
     return table
 
 
-def _errands(options: _Options, peers: bool) -> list[Errand]:
+def _errands(options: _Options, resolver: Resolver, peers: bool) -> list[Errand]:
     errands = []
-    specs = {spec.label: spec for spec in map(parse_spec, options.losses)}
+    specs = {spec.label: spec for spec in (resolver(parse_spec(text)) for text in options.losses)}
+    resolver.refuse_idle_miner()
     for spec, dim in product(specs.values(), sorted(set(options.dim))):
         if spec.name == BASELINE:
             raise InputError(f"{BASELINE} is the untrained baseline, and has no kernel to time. Name a loss.")
@@ -96,11 +105,15 @@ def _errands(options: _Options, peers: bool) -> list[Errand]:
             whole = complete_spec(spec, options.classes, dim)
         for batch in sorted(set(options.batch)):
             rows = batch // 2 if options.per_class == "ragged" else options.per_class
-            if not owns_proxies(whole) and not 2 <= rows < batch:
+            if needs_pairs(whole) and not 2 <= rows < batch:
                 raise InputError(
                     f"A batch of {batch} at per_class = {options.per_class} lacks positive or negative pairs, so"
                     f" {spec.label} would have nothing to do. Use two rows a class or more, and a larger batch."
                 )
             shape = Shape(batch, dim, options.per_class, options.classes)
-            errands.append(Errand(measure, (whole, shape, options.seconds, peers), options.threads))
+            errands.append(
+                Errand(
+                    measure, (whole, shape, options.seconds, peers), options.threads, guest=plugin_fingerprint(whole)
+                )
+            )
     return errands

@@ -53,13 +53,17 @@ class Workload:
         loss.to(self.rows.device)
         # A loss that learns something for each class knows only so many classes.
         labels = self.proxy_labels if list(loss.parameters()) else self.labels
-        if has_proxies(loss):
-            loss.load_state_dict({"proxies": self.proxies})
-        elif hasattr(loss, "W"):  # PML's classifiers hold their proxies as columns.
-            loss.load_state_dict({"W": self.proxies.T})
+        with torch.no_grad():
+            for parameter in loss.parameters():
+                if parameter.shape == self.proxies.shape:
+                    parameter.copy_(self.proxies)
+                elif parameter.shape == self.proxies.T.shape:  # PML's classifiers hold their proxies as columns.
+                    parameter.copy_(self.proxies.T)
         if labels_on_device:
             labels = labels.to(self.rows.device)
-        return _differentiated(lambda: loss(self.rows, labels), self.rows, *loss.parameters())
+        return _differentiated(
+            lambda: loss(self.rows, labels), self.rows, *(each for each in loss.parameters() if each.requires_grad)
+        )
 
     def floor_pass(self, proxies: bool = False) -> Pass:
         """The least that a loss on plain autograd does: normalise, multiply, and go back through both."""
@@ -75,13 +79,13 @@ class Workload:
         return int((sizes * (sizes - 1) * (len(self.labels) - sizes)).sum())
 
 
-def has_proxies(loss: nn.Module) -> bool:
-    return hasattr(loss, "proxies")
+def has_proxies(loss: nn.Module, shape: Shape) -> bool:
+    return any(sorted(parameter.shape) == sorted((shape.classes, shape.dim)) for parameter in loss.parameters())
 
 
 def _differentiated(forward: Callable[[], Tensor], *inputs: Tensor) -> Pass:
     def forward_and_backward() -> tuple[Tensor, ...]:
         value = forward()
-        return value, *torch.autograd.grad(value, inputs)
+        return value, *torch.autograd.grad(value, inputs, materialize_grads=True)
 
     return forward_and_backward

@@ -1,0 +1,114 @@
+"""A score against one setting or argument."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmlbench.analysis.comparison import known_metric
+from dmlbench.analysis.summary import Summary, differing_settings, shown
+from dmlbench.analysis.table import Table, heading, points
+from dmlbench.config.settings import Settings
+from dmlbench.config.spec import parse_spec, spec_text
+from dmlbench.errors import InputError, unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """A row of `points` is one loss at one value. A `panel` is a dataset whose protocols differ in the key alone."""
+
+    key: str
+    metric: str
+    points: pd.DataFrame
+
+    def table(self) -> Table:
+        rows = [
+            [
+                row["panel"],
+                row["loss"],
+                shown(row["value"]),
+                f"{points(row['mean'])} ± {points(row['margin'])}".removesuffix(" ± -"),
+                row["runs"],
+            ]
+            for row in self.points.to_dict("records")
+        ]
+        note = "Scores are in percent: mean ± half of its 95% confidence interval over seeds."
+        return Table(
+            f"{heading(self.metric)} by {self.key}",
+            ["dataset", "loss", self.key, heading(self.metric), "runs"],
+            rows,
+            [note],
+        )
+
+
+def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
+    everything = pd.concat(summary.rows for summary in summaries)
+    metric, rows = known_metric(metric, everything), []
+    for summary in summaries:
+        panel = _panel(summary, everything, key)
+        for loss, runs in summary.by_loss.items():
+            if (value := _value(runs.iloc[0], key)) is not None and metric in runs:
+                estimate = summary.estimate(loss, metric)
+                rows.append(
+                    [
+                        panel,
+                        _series(loss, key),
+                        runs["loss_name"].iloc[0],
+                        value,
+                        estimate.mean,
+                        estimate.margin(),
+                        summary.runs(loss),
+                    ]
+                )
+    found = pd.DataFrame(rows, columns=["panel", "loss", "loss_name", "value", "mean", "margin", "runs"], dtype=object)
+    if found.empty:
+        arguments = {name for text in everything.get("arguments", []) for name in json.loads(text or "{}")}
+        raise unknown(
+            "setting or argument",
+            key,
+            [*(name for name in Settings.model_fields if name in everything), *sorted(arguments)],
+        )
+    if found["value"].map(shown).nunique() < 2:
+        raise InputError(
+            f"Every run has {key} = {shown(found['value'].iloc[0])}. Vary it with `run --sweep {key}=A,B`."
+        )
+    if not all(type(value) in (int, float) for value in found["value"]):
+        found["value"] = found["value"].map(shown)
+    found = found.infer_objects().assign(order=found.groupby(["panel", "loss"], sort=False).ngroup())
+    return Sweep(key, metric, found.sort_values(["order", "value"], kind="stable").drop(columns="order"))
+
+
+def _value(run: "pd.Series[Any]", key: str) -> Any:
+    if key not in Settings.model_fields:
+        return json.loads(run.get("arguments") or "{}").get(key)
+    value = run.get(key)
+    if value is None or pd.isna(value) or value == "":
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _panel(summary: Summary, everything: pd.DataFrame, key: str) -> str:
+    first = summary.rows.iloc[0]
+    varying = differing_settings(everything[everything["dataset"] == summary.dataset])
+    # The data's fingerprint covers the split.
+    ignored = {key, "split", *(["data"] if key in ("split", "fold") else [])}
+    remarks = ["altered copy"] * bool(first["altered"]) + [f"{first.get('split', 'test')} classes"] * (key != "split")
+    remarks += ["best epoch"] * (first.get("select") == "best_epoch" and key != "select")
+    remarks += [f"{name} = {shown(first[name])}" for name in varying if name not in ignored]
+    return ", ".join([summary.dataset, *remarks])
+
+
+def _series(label: str, key: str) -> str:
+    """The label without what it says of the key."""
+    base, swept = re.fullmatch(r"(.*?)(?: \[(.*)\])?", label, re.DOTALL).groups("")  # type: ignore[union-attr]
+    kept = [part for part in re.split(r", (?=\w+=)", swept) if part and not part.startswith(f"{key}=")]
+    try:
+        spec = parse_spec(base)
+        if key in spec.arguments:
+            base = spec_text(spec.name, {name: value for name, value in spec.arguments.items() if name != key})
+    except InputError:
+        pass
+    return f"{base} [{', '.join(kept)}]" if kept else base

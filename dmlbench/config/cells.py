@@ -1,0 +1,87 @@
+"""A suite's grid, spelt out: each dataset with each loss, and each value of whatever is swept."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from dmlbench.config.settings import Protocol, Settings
+from dmlbench.config.spec import BASELINE, LossSpec, spec_text
+from dmlbench.config.suite import Suite
+from dmlbench.errors import InputError, unknown
+
+MOST_CELLS = 10_000
+
+Sweep = Mapping[str, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`dataset` is NAME[=PATH]."""
+
+    dataset: str
+    loss: LossSpec
+    settings: Settings
+
+
+def dataset_name(entry: str) -> str:
+    return entry.partition("=")[0].strip()
+
+
+def cells_of(
+    suite: Suite,
+    overrides: Mapping[str, Any],
+    sweep: Sweep,
+    resolve: Callable[[LossSpec], LossSpec],
+    varies_with: Callable[[LossSpec, str], bool],
+) -> list[Cell]:
+    """`resolve` finds a plug-in's code. `varies_with` says whether a loss has an argument, or learns at a rate."""
+    if both := sorted(sweep.keys() & overrides.keys()):
+        raise InputError(f"{both[0]} is both set and swept. Leave one out.")
+    grid = [
+        (entry, resolve(suite.spec_of(label, dataset_name(entry))))
+        for entry in suite.datasets
+        for label in suite.losses
+    ]
+    sweeps = [{**suite.sweep_of(spec, dataset_name(entry), overrides), **sweep} for entry, spec in grid]
+    if any(sweeps) and "split" not in suite.settings:
+        # Whoever sweeps is choosing, and test classes must not steer that.
+        overrides = {"split": "validation", **overrides}
+    cells: list[Cell] = []
+    used: set[str] = set()
+    for (entry, spec), swept in zip(grid, sweeps, strict=True):
+        own = {key: values for key, values in swept.items() if key in Protocol.model_fields or varies_with(spec, key)}
+        used |= own.keys()
+        for values in _combinations(own, len(cells)):
+            settings = {key: value for key, value in values.items() if key in Settings.model_fields}
+            chosen = suite.settings_of(dataset_name(entry), spec, {**overrides, **settings})
+            # As the settings read them, so that 1e-3 and 0.001 are one variant.
+            values |= {key: chosen.model_dump(mode="json")[key] for key in settings}
+            cells.append(Cell(entry, variant(spec, values), chosen))
+    for key in {key for swept in sweeps for key in swept} - used:
+        if key in Settings.model_fields:
+            raise InputError(f"Sweeping {key} would change none of these losses.")
+        raise InputError(
+            f"None of these losses has the argument {key}. {unknown('setting', key, Settings.model_fields)}"
+        )
+    return cells
+
+
+def variant(spec: LossSpec, values: Mapping[str, Any], remark: str = "") -> LossSpec:
+    """The loss with those of `values` that are its arguments, labelled as in `triplet [lr=0.01, margin=0.2]`."""
+    if spec.name == BASELINE or not (values or remark):
+        return spec
+    arguments = spec.arguments | {key: value for key, value in values.items() if key not in Settings.model_fields}
+    remark = remark or ", ".join(f"{key}={value}" for key, value in values.items())
+    return replace(spec, label=f"{spec.label} [{remark}]", arguments=arguments, text=spec_text(spec.name, arguments))
+
+
+def _combinations(sweep: Sweep, earlier: int) -> Iterator[dict[str, Any]]:
+    count = 1
+    for key, values in sweep.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise InputError(f"The sweep of {key} must be a list of one value or more, not {values!r}.")
+        count *= len(values)
+    if earlier + count > MOST_CELLS:
+        raise InputError(f"The sweep has over {MOST_CELLS:,} variants. Use fewer values, or `dmlbench tune`.")
+    return (dict(zip(sweep, values, strict=True)) for values in product(*sweep.values()))

@@ -1,0 +1,176 @@
+"""Workers on a Ray cluster. Each task hands its errand to a crew of one, so it runs just as it would locally."""
+
+import logging
+import pickle
+import socket
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, Self
+
+from loky.process_executor import TerminatedWorkerError
+
+from dmlbench.errors import InputError, require_extra
+from dmlbench.harness.crew import POLL_SECONDS, Crew, Errand
+
+_RETRIES = 3
+_CONNECT_SECONDS = 10
+
+
+class Cluster:
+    """The largest group of nodes that are alike, as another kind would give a run other bits."""
+
+    def __init__(self, address: str, device: str, jobs: int | None) -> None:
+        self._ray = ray = require_extra("ray", "cluster")
+        if device not in ("auto", "cpu", "cuda"):
+            raise InputError("With --ray, the cluster assigns the GPUs. Use --device auto, cpu or cuda.")
+        self._connected_here = not ray.is_initialized()
+        if self._connected_here:
+            _connect(ray, address)
+        self._jobs, self.code = jobs, dict[str, str]()
+        try:
+            self._choose_nodes(device)
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._connected_here:
+            self._ray.shutdown()
+
+    def _choose_nodes(self, device: str) -> None:
+        nodes = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        with_gpus = [node for node in nodes if node["Resources"].get("GPU")] if device != "cpu" else []
+        if not (nodes := with_gpus if with_gpus or device == "cuda" else nodes):
+            raise InputError(f"The Ray cluster has no node with a {'GPU' if device == 'cuda' else 'CPU'}.")
+        self._gpus = int(bool(with_gpus))
+        self._nodes = {node["NodeID"]: node for node in nodes}
+        machines = self._on_each_node(Errand(_describe_machine, ()), self._gpus)
+        self.machine = max(machines.values(), key=list(machines.values()).count)
+        self._nodes = {name: node for name, node in self._nodes.items() if machines[name] == self.machine}
+        self.size = self._jobs or int(
+            sum(node["Resources"]["GPU" if self._gpus else "CPU"] for node in self._nodes.values())
+        )
+        self.remark = f"Ray: {len(self._nodes)} of {len(nodes)} nodes are alike, with {self.machine.hardware}"
+
+    def require_shared(self, folders: Iterable[Path], inputs: Iterable[str]) -> None:
+        """Every node must see these very `folders`, and have the `inputs`."""
+        with ExitStack() as stack:
+            paths = {path: path for path in inputs}
+            for folder in folders:
+                folder.mkdir(parents=True, exist_ok=True)
+                token = stack.enter_context(NamedTemporaryFile(dir=folder.absolute(), prefix=".shared-"))
+                paths[token.name] = str(folder.absolute())
+            for node, unseen in self._on_each_node(Errand(_unseen, (list(paths),)), 0).items():
+                if unseen:
+                    raise InputError(
+                        f"The node {self._nodes[node]['NodeManagerAddress']} does not share {paths[unseen[0]]}. The"
+                        " output, the cache, the data and the weights must be at the same paths on every node."
+                    )
+
+    def carry_out(
+        self, errands: Iterable[Errand], on_progress: Callable[[float], None]
+    ) -> Iterator[tuple[Errand, "Future[Any]"]]:
+        """As `Crew.carry_out`. An errand whose worker or node dies is started again, and finds its checkpoint."""
+        waiting, busy = deque(errands), dict[Any, Errand]()
+        total, done = sum(errand.weight for errand in waiting), 0.0
+        most_threads = max(node["Resources"]["CPU"] for node in self._nodes.values())
+        if any(errand.threads > most_threads for errand in waiting):
+            raise InputError(f"The largest node has {most_threads:.0f} CPUs. Set threads to that or less.")
+        try:
+            while waiting or busy:
+                while waiting and len(busy) < (self._jobs or len(busy) + 1):
+                    errand = waiting.popleft()
+                    busy[self._submit(errand, self._nodes, self._gpus * errand.on_device)] = errand
+                ended, _ = self._ray.wait(list(busy), timeout=POLL_SECONDS)
+                if not ended and not any(node["Alive"] and node["NodeID"] in self._nodes for node in self._ray.nodes()):
+                    raise InputError("Every node that these runs were planned for is gone. Repeat the command.")
+                for task in ended:
+                    done += busy[task].weight
+                    on_progress(done / total)
+                    yield busy.pop(task), self._future(task)
+        finally:
+            for task in busy:
+                self._ray.cancel(task, force=True)
+
+    def _on_each_node(self, errand: Errand, gpus: int) -> dict[str, Any]:
+        futures = {node: self._submit(errand, [node], gpus) for node in self._nodes}
+        futures = {node: self._future(task) for node, task in futures.items()}
+        for node, future in futures.items():
+            if fault := future.exception():
+                raise InputError(
+                    f"The node {self._nodes[node]['NodeManagerAddress']} cannot run dmlbench. Install the same version"
+                    f" on every node. {str(fault).strip().splitlines()[-1]}"
+                )
+        return {node: future.result() for node, future in futures.items()}
+
+    def _submit(self, errand: Errand, nodes: Iterable[str], gpus: int) -> Any:
+        # Sealed, so that Ray's own worker need not import torch to pass it on.
+        sealed = replace(errand, function=_unseal, arguments=(pickle.dumps((errand.function, errand.arguments)),))
+        task = self._ray.remote(_relay).options(
+            num_cpus=errand.threads,
+            num_gpus=gpus,
+            max_retries=_RETRIES,
+            retry_exceptions=[TerminatedWorkerError],
+            label_selector={"ray.io/node-id": f"in({','.join(nodes)})"},
+        )
+        return task.remote(sealed, "cuda:0" if gpus else "cpu", self.code)
+
+    def _future(self, task: Any) -> "Future[Any]":
+        future: Future[Any] = Future()
+        try:
+            future.set_result(self._ray.get(task))
+        except self._ray.exceptions.RayError as fault:
+            cause = getattr(fault, "cause", None) or fault
+            cause.__cause__ = None if cause is fault else RuntimeError(getattr(fault, "traceback_str", ""))
+            future.set_exception(cause)
+        return future
+
+
+def _connect(ray: Any, address: str) -> None:
+    if address == "local":
+        raise InputError("--ray takes a running cluster. For this machine alone, use --jobs.")
+    try:
+        if address != "auto":
+            # Ray itself would go on trying for many minutes.
+            host, _, port = address.rpartition("://")[2].rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError, RuntimeError, OverflowError) as fault:
+        raise InputError(
+            f"Cannot reach a Ray cluster at {address!r}: {fault}. Give HOST:PORT of its head, or auto."
+        ) from None
+
+
+_crews: dict[str, Crew] = {}
+
+
+def _relay(errand: Errand, device: str, code: dict[str, str]) -> Any:
+    """Ray keeps a worker for later tasks, and the worker keeps its crew."""
+    if device not in _crews:
+        _crews[device] = Crew([device], 1, code)
+    _crews[device].code = code
+    [(_, future)] = _crews[device].carry_out([errand], lambda share: None)
+    return future.result()
+
+
+def _unseal(sealed: bytes, *rest: Any) -> Any:
+    function, arguments = pickle.loads(sealed)
+    return function(*arguments, *rest)
+
+
+def _describe_machine(device: str, report: object) -> Any:
+    from dmlbench.harness.machine import Machine
+
+    return Machine.here(device)
+
+
+def _unseen(paths: list[str], device: str, report: object) -> list[str]:
+    return [path for path in paths if not Path(path).exists()]

@@ -1,0 +1,155 @@
+"""Carries plans out, on this machine or on a cluster: fills the caches, trains what is missing, writes the table."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+import loky
+import pandas as pd
+from rich.console import Console
+
+from dmlbench.config.cells import Cell
+from dmlbench.edits import refuse_edited_source
+from dmlbench.errors import InputError
+from dmlbench.files import cache_folder
+from dmlbench.harness.cluster import Cluster
+from dmlbench.harness.crew import Crew, Errand
+from dmlbench.harness.errands import fill_shard, perform_run, record_failure
+from dmlbench.harness.estimate import estimate
+from dmlbench.harness.identity import plugin_fingerprint, worker_modules
+from dmlbench.harness.machine import Machine
+from dmlbench.harness.plan import Plan, Planner, Run
+from dmlbench.harness.progress import Stage
+from dmlbench.source import sources
+from dmlbench.store.folder import OutputFolder
+from dmlbench.store.record import Record
+from dmlbench.store.table import to_table, write_results
+from dmlbench.training.cache_room import check_cache_room
+from dmlbench.training.hardware import find_devices
+
+_SECONDS_BETWEEN_TABLES = 30
+
+
+class Executor:
+    """Its workers last from one plan to the next."""
+
+    def __init__(self, out: OutputFolder, device: str, jobs: int | None, ray: str | None, progress: bool) -> None:
+        if not (jobs is None or (isinstance(jobs, int) and jobs >= 1)):
+            raise InputError(f"jobs must be a whole number, 1 or more, not {jobs!r}.")
+        out.check_usable()
+        self.console = Console(stderr=True, quiet=not progress, highlight=False)
+        self._jobs, self._stack = jobs, ExitStack()
+        self._workers: Crew | Cluster | None = None
+        if ray is None:
+            self._devices = find_devices(device)
+            machine = Machine.here(self._devices[0])
+        else:
+            self._workers = cluster = self._stack.enter_context(Cluster(ray, device, jobs))
+            machine = cluster.machine
+            self.console.print(cluster.remark, markup=False)
+        self._planner = Planner(out, machine)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def plan(self, cells: Sequence[Cell], seeds: Sequence[int], suite: str) -> Plan:
+        return self._planner.plan(cells, seeds, suite)
+
+    def estimate(self, plan: Plan) -> pd.DataFrame:
+        return estimate(plan, self._workers_for(plan))
+
+    def carry_out(self, plan: Plan, title: str = "Training") -> pd.DataFrame:
+        """Return the folder's whole table."""
+        workers = self._workers_for(plan)
+        plan.out.request(run.record for run in plan.runs)
+        if isinstance(workers, Cluster) and plan.to_do:
+            inputs = {path for run in plan.to_do for path in (run.job.task.folder, run.job.backbone.file) if path}
+            workers.require_shared([plan.out.path, cache_folder()], inputs)
+        self._fill_caches(plan, workers)
+        try:
+            self._train(plan, workers, title)
+        finally:
+            table = _collect(plan)
+        return table
+
+    def _workers_for(self, plan: Plan) -> Crew | Cluster:
+        code = sources({module for run in plan.to_do for module in worker_modules(run.job)})
+        refuse_edited_source()
+        if self._workers is None:
+            threads = max(run.job.settings.threads for run in plan.runs)
+            fitting = max(1, loky.cpu_count() // threads) if self._devices == ["cpu"] else len(self._devices)
+            self._workers = self._stack.enter_context(Crew(self._devices, self._jobs or fitting, code))
+        self._workers.code = code
+        return self._workers
+
+    def _fill_caches(self, plan: Plan, workers: Crew | Cluster) -> None:
+        missing = plan.missing_shards()
+        check_cache_room(missing)
+        for kind in ("images", "features"):
+            # Always on one thread: the cache is shared by runs with any number of them.
+            errands = [
+                Errand(fill_shard, (cache, shard), weight=len(cache.rows(shard)), on_device=kind == "features")
+                for cache, shard in missing
+                if cache.kind == kind
+            ]
+            with ExitStack() as stack, Stage(f"Caching {kind}", self.console) as stage:
+                # Resizing needs no GPU, and one worker per GPU would leave most cores idle.
+                on_cores = kind == "images" and isinstance(workers, Crew) and self._devices != ["cpu"]
+                crew = stack.enter_context(Crew(["cpu"], loky.cpu_count(), workers.code)) if on_cores else workers
+                for errand, future in crew.carry_out(errands, stage.advance_to):
+                    try:
+                        future.result()
+                    except (OSError, RuntimeError) as fault:
+                        advice = " Set DMLBENCH_CACHE to another folder." if isinstance(fault, OSError) else ""
+                        raise InputError(f"Cannot fill {errand.arguments[0].folder}: {fault}{advice}") from None
+
+    def _train(self, plan: Plan, workers: Crew | Cluster, title: str) -> None:
+        # The longest first, so that no worker is left alone with one at the end.
+        runs = {_errand(run): run for run in sorted(plan.to_do, key=_weight, reverse=True)}
+        collected = time.monotonic()
+        with Stage(title, self.console) as stage:
+            for count, (errand, future) in enumerate(workers.carry_out(runs, stage.advance_to), start=1):
+                run, fault = runs[errand], future.exception()
+                record = future.result() if fault is None else record_failure(run.record, run.folder, fault)
+                stage.say(f"{count}/{len(runs)} {_headline(record)}")
+                if time.monotonic() - collected > _SECONDS_BETWEEN_TABLES:
+                    _collect(plan)
+                    collected = time.monotonic()
+
+
+def _errand(run: Run) -> Errand:
+    settings = run.job.settings
+    return Errand(
+        perform_run,
+        (run.job, run.record, run.folder.absolute()),
+        settings.threads,
+        _weight(run),
+        guest=plugin_fingerprint(run.job.loss),
+        most_seconds=settings.time_limit_seconds,
+    )
+
+
+def _weight(run: Run) -> float:
+    """Passes through the network, a training pass counting as three."""
+    return 3 * run.job.steps * run.job.settings.batch_size + len(run.job.task.labels)
+
+
+def _headline(record: Record) -> str:
+    result = f"Recall@1 {100 * record.scores['recall@1']:.1f}" if record.scores else record.error
+    return f"{record.protocol['dataset']} {record.loss} seed {record.seed}: {record.status}, {result}"
+
+
+def _collect(plan: Plan) -> pd.DataFrame:
+    with plan.out.lock:
+        # Again, as another command on this folder may have asked for other settings since.
+        plan.out.request(run.record for run in plan.runs)
+        latest = plan.out.latest()
+        if not latest:
+            return pd.DataFrame()
+        table = to_table(latest, plan.identifier.stale(latest, [run.record for run in plan.runs]))
+        write_results(plan.out.path, table)
+    return table

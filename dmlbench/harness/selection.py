@@ -1,0 +1,69 @@
+"""What a command asks for: a suite, with the lists and settings that replace its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dmlbench import losses as built_in
+from dmlbench.config.cells import Cell, Sweep, cells_of, dataset_name
+from dmlbench.config.spec import BASELINE
+from dmlbench.config.statements import Statements
+from dmlbench.config.suite import Suite, load_suite
+from dmlbench.data.catalog import CATALOG
+from dmlbench.errors import InputError, unknown
+from dmlbench.harness.arguments import Loss, Resolver, varies_with
+from dmlbench.losses.plugins.finding import installed_losses
+from dmlbench.store.statements import statements_of
+
+
+@dataclass(frozen=True)
+class Selection:
+    suite: Suite
+    overrides: dict[str, Any]
+    statements: Statements
+    resolver: Resolver
+
+    def cells(self, sweep: Sweep | None = None) -> list[Cell]:
+        if not isinstance(sweep, Mapping | None):
+            raise InputError(f"sweep must be a dictionary, such as {{'lr': [1e-3, 1e-4]}}, not {sweep!r}.")
+        cells = cells_of(self.suite, self.overrides, sweep or {}, self.resolver, varies_with)
+        self.resolver.refuse_idle_miner()
+        return cells
+
+
+def select(
+    suite: str | Path,
+    datasets: Sequence[str] | None,
+    losses: Sequence[Loss] | None,
+    seeds: Sequence[int] | str | None,
+    settings: Mapping[str, Any] | None,
+    miner: str | None = None,
+    claims: bool = False,
+) -> Selection:
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"settings must be a dictionary, such as {{'steps': 100}}, not {settings!r}.")
+    written, resolver = load_suite(suite), Resolver(losses, miner)
+    chosen = written.with_lists(datasets=datasets, losses=resolver.labels, seeds=seeds)
+    _check_table_names(chosen, [*written.datasets, *chosen.datasets], resolver.labels or [])
+    statements = statements_of(chosen)
+    if claims:
+        if not statements.claims:
+            raise InputError(f"The suite {suite} states no claims. Add [[claims]] to it, or leave --claims out.")
+        chosen = chosen.with_lists(losses=list(dict.fromkeys([*chosen.losses, *statements.claimed_losses])))
+    return Selection(chosen, dict(settings or {}), statements, resolver)
+
+
+def _check_table_names(suite: Suite, datasets: list[str], given: list[str]) -> None:
+    """A table with a misspelt name would be ignored in silence."""
+    known = dict.fromkeys([*CATALOG, *map(dataset_name, datasets)])
+    for name in [*suite.dataset, *(name for table in suite.loss.values() for name in table.get("on", {}))]:
+        if name not in known:
+            raise InputError(f"[dataset.{name}]: {unknown('dataset', name, known)}")
+    for label in suite.loss:
+        if label == BASELINE:
+            raise InputError(f"[loss.{label}]: that name is kept for the untrained baseline. Choose another.")
+        name = suite.spec_of(label).name
+        is_known = ":" in name or name in (*built_in.REGISTRY, BASELINE) or (name == label and name in given)
+        if not is_known and name not in installed_losses().names:
+            raise InputError(f"[loss.{label}]: {unknown('loss', name, built_in.REGISTRY)}")

@@ -1,0 +1,84 @@
+"""The search for one loss on one dataset.
+
+Nothing of it is stored. Its sampler is seeded and its runs repeat, so asking again after a kill gives the same
+trials, and finds their runs finished.
+"""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import optuna
+import pandas as pd
+
+from dmlbench.config.cells import Cell, dataset_name, variant
+from dmlbench.config.settings import FOLDS, Settings
+from dmlbench.harness.tuning.space import Space
+
+# These are drawn before any has a score, and so can run together.
+OPENING_TRIALS = 5
+_DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`values` are rounded, so that the suite file can hold exactly what was tried."""
+
+    number: int
+    values: dict[str, Any]
+    cells: list[Cell]
+
+
+class Study:
+    def __init__(self, cell: Cell, space: Space, folds: int) -> None:
+        self.cell, self.space, self._folds = cell, space, folds
+        self.dataset = dataset_name(cell.dataset)
+        self.rows: list[dict[str, Any]] = []
+        self._trials: list[Trial] = []
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        with warnings.catch_warnings(action="ignore"):
+            sampler = optuna.samplers.TPESampler(seed=0, n_startup_trials=OPENING_TRIALS, multivariate=True)
+        self._study = optuna.create_study(direction="maximize", sampler=sampler)
+        self._study.enqueue_trial(space.start)
+
+    def ask(self) -> Trial:
+        asked = self._study.ask(self.space.ranges)
+        values = {
+            key: float(f"{value:.{_DIGITS}g}") if isinstance(value, float) and asked.number else value
+            for key, value in asked.params.items()
+        }
+        loss = variant(self.cell.loss, values, f"trial {asked.number + 1}")
+        settings = self.cell.settings.model_dump() | self.rates(values)
+        cells = [
+            replace(self.cell, loss=loss, settings=Settings.checked(settings | {"fold": FOLDS - fold}))
+            for fold in range(self._folds)
+        ]
+        self._trials.append(Trial(asked.number, values, cells))
+        return self._trials[-1]
+
+    def rates(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The backbone's rate keeps its ratio to `lr`, unless it is searched itself."""
+        rates, suites = (
+            {key: value for key, value in values.items() if key in Settings.model_fields},
+            self.cell.settings,
+        )
+        if suites.backbone_lr is not None and suites.lr and "lr" in rates:
+            rates.setdefault("backbone_lr", float(f"{suites.backbone_lr * rates['lr'] / suites.lr:.6g}"))
+        return rates
+
+    def tell(self, trial: Trial, table: pd.DataFrame) -> None:
+        """A run without a score counts as 0, so that a trial gains nothing by losing its worst fold."""
+        runs = table[(table["dataset"] == self.dataset) & (table["loss"] == trial.cells[0].loss.label)]
+        score = float(runs["map@r"].fillna(0).mean())
+        self._study.tell(trial.number, score)
+        worst = next((status for status in ("failed", "diverged", "collapsed") if status in set(runs["status"])), "ok")
+        self.rows.append(
+            {"dataset": self.dataset, "loss": self.cell.loss.label, "trial": trial.number + 1, "status": worst}
+            | {"map@r": score, "loss_name": self.cell.loss.name, "error": runs["error"].max()}
+            | trial.values
+        )
+
+    @property
+    def best(self) -> Trial:
+        """The earliest of equals, so the suite's own settings stand until they are beaten."""
+        return max(self._trials[: len(self.rows)], key=lambda trial: self.rows[trial.number]["map@r"])

@@ -1,0 +1,70 @@
+"""The tuned suite, as a file that needs no other."""
+
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from dmlbench.config.cells import dataset_name
+from dmlbench.config.settings import Settings, overlay, replaced_by
+from dmlbench.config.spec import LossSpec, spec_text
+from dmlbench.files import user_path
+from dmlbench.harness.selection import Selection
+from dmlbench.harness.tuning.study import Study
+
+SIGNATURE = "# Written by dmlbench tune"
+
+
+def tuned_suite(selection: Selection, studies: list[Study], method: str) -> str:
+    suite, overrides = selection.suite, selection.overrides
+    checked = studies[0].cell.settings.model_dump(mode="json")
+    tables: dict[str, Any] = {}
+    for study in studies:
+        loss, best = study.cell.loss, study.best
+        table = tables.setdefault(loss.label, {"spec": _absolute(loss), "on": {}})
+        inherited = {
+            key: value for key, value in suite.of_loss(loss, study.dataset).items() if key in Settings.model_fields
+        }
+        own = _without(inherited, overrides) | study.rates(best.values) | {"spec": _absolute(best.cells[0].loss)}
+        table["on"][study.dataset] = _written(own)
+        if loss.miner:
+            table["miner"] = _absolute(loss.miner)
+    document = {
+        "description": f"{suite.family}, tuned",
+        "datasets": [_absolute_dataset(entry) for entry in suite.datasets],
+        "losses": list(tables),
+        "seeds": list(suite.seeds),
+        "settings": _written(overlay(suite.settings, {key: checked[key] for key in overrides})),
+        "dataset": {
+            name: _written(_without(table, overrides))
+            for name, table in suite.dataset.items()
+            if name in map(dataset_name, suite.datasets)
+        },
+        "loss": tables,
+        "claims": [claim.model_dump(mode="json", exclude_defaults=True) for claim in suite.claims],
+    }
+    return f"{SIGNATURE}: {method}.\n{tomli_w.dumps({key: value for key, value in document.items() if value})}"
+
+
+def _without(table: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in replaced_by(overrides)}
+
+
+def _written(settings: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null, and the tuned suite is for the test classes."""
+    kept = {key: value for key, value in settings.items() if value is not None and key not in ("split", "fold")}
+    if kept.get("weights", "random") not in ("pretrained", "random"):
+        kept["weights"] = str(user_path(kept["weights"]).absolute())
+    return kept
+
+
+def _absolute(loss: LossSpec) -> str:
+    file, _, attribute = loss.name.rpartition(":")
+    if loss.plugin and (source := loss.plugin.sources.get(loss.plugin.module)) and file and source.file:
+        return spec_text(f"{Path(source.file).absolute()}:{attribute}", loss.arguments)
+    return spec_text(loss.name, loss.arguments)
+
+
+def _absolute_dataset(entry: str) -> str:
+    name, _, path = (part.strip() for part in entry.partition("="))
+    return f"{name}={user_path(path).absolute()}" if path else name

@@ -1,0 +1,95 @@
+"""Makes a module of (embeddings, labels) from a built-in loss, or from a user's class, function or instance."""
+
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from torch import Tensor, nn
+
+from dmlbench import losses
+from dmlbench.config.spec import LossSpec
+from dmlbench.losses.plugins.importing import load
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+SUPPLIED = ("num_classes", "dim", "embedding_size")
+
+
+class _Called(nn.Module):
+    def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
+        super().__init__()
+        self.function, self.arguments = function, arguments
+        self.exact_gradient = getattr(function, "exact_gradient", True)
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs, **self.arguments)
+
+
+class Mined(nn.Module):
+    def __init__(self, loss: nn.Module, miner: nn.Module) -> None:
+        super().__init__()
+        self.loss, self.miner = loss, miner
+        self.exact_gradient = getattr(loss, "exact_gradient", True)
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        return self.loss(embeddings, labels, self.miner(embeddings, labels))
+
+
+def definition_of(spec: LossSpec) -> Any:
+    """The class, function or instance. For a plug-in, call this within `running`."""
+    return load(spec.plugin) if spec.plugin else losses.REGISTRY[spec.name].load()
+
+
+def build(spec: LossSpec) -> nn.Module:
+    """For a plug-in, call this within `running`."""
+    if spec.plugin is None:
+        return losses.create(spec.name, **spec.arguments)
+    made = definition_of(spec)
+    if isinstance(made, nn.Module):
+        loss = deepcopy(made)
+    elif inspect.isclass(made) or not _inputs(made):
+        made = made(**spec.arguments)
+        loss = made if isinstance(made, nn.Module) else _Called(made, {})
+    else:
+        loss = _Called(made, spec.arguments)
+    return loss if spec.miner is None else Mined(loss, build(spec.miner))
+
+
+def parameters_of(definition: Any) -> dict[str, inspect.Parameter]:
+    """What a SPEC may pass. A constructor that takes **kwargs is taken to hand them to its base classes."""
+    if isinstance(definition, nn.Module):
+        return {}
+    if not inspect.isclass(definition):
+        return dict(list(_named(definition).items())[_inputs(definition) :])
+    found: dict[str, inspect.Parameter] = {}
+    for base in definition.__mro__:
+        if "__init__" in vars(base) and base not in (nn.Module, object):
+            found = dict(list(_named(vars(base)["__init__"]).items())[1:]) | found
+            if not takes_any_keyword(vars(base)["__init__"]):
+                break
+    return found
+
+
+def takes_any_keyword(definition: Any) -> bool:
+    own = not isinstance(definition, nn.Module) and getattr(definition, "__init__", None) is not nn.Module.__init__
+    return own and any(each.kind == each.VAR_KEYWORD for each in inspect.signature(definition).parameters.values())
+
+
+def takes_mined_tuples(loss: nn.Module) -> bool:
+    call = loss.function if isinstance(loss, _Called) else loss.forward
+    try:
+        inspect.signature(call).bind_partial(None, None, None, **(loss.arguments if isinstance(loss, _Called) else {}))
+    except TypeError:
+        return False
+    return True
+
+
+def _named(function: Any) -> dict[str, inspect.Parameter]:
+    return {name: each for name, each in inspect.signature(function).parameters.items() if each.kind not in _VARIADIC}
+
+
+def _inputs(function: Any) -> int:
+    """2 for a loss, which starts with embeddings and labels. 0 for a function that makes one."""
+    leading = list(_named(function).values())[:2]
+    is_loss = len(leading) == 2 and all(each.default is each.empty and each.name not in SUPPLIED for each in leading)
+    return 2 * is_loss

@@ -1,0 +1,108 @@
+"""Imports a plug-in from the bytes that were hashed, whatever its files hold by now."""
+
+import linecache
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import decode_source
+from pathlib import Path
+from traceback import extract_tb
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+
+from dmlbench.config.plugin import Plugin
+from dmlbench.config.spec import LossSpec
+from dmlbench.losses.plugins.local import local_source
+
+
+class PluginError(RuntimeError):
+    """Stands in for an exception in a user's code, whose class another process could not import."""
+
+
+class _Finder(MetaPathFinder, Loader):
+    def __init__(self, plugin: Plugin, collect: bool) -> None:
+        self._plugin, self._collect = plugin, collect
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        sources = self._plugin.sources
+        if name not in sources:
+            if path is not None and name.rpartition(".")[0] not in sources:
+                return None
+            if (unlisted := local_source(name, [*self._plugin.roots, *sys.path] if path is None else path)) is None:
+                return None
+            if not self._collect:
+                raise ImportError(
+                    f"{unlisted.file or name} is no part of this run's identity. Name it in an import statement."
+                )
+            sources[name] = unlisted
+        source = sources[name]
+        spec = ModuleSpec(name, self, origin=source.file or None)
+        spec.has_location = bool(source.file)
+        spec.submodule_search_locations = [source.folder] if source.folder else None
+        return spec
+
+    def exec_module(self, module: ModuleType) -> None:
+        source = self._plugin.sources[module.__name__]
+        code = compile(source.text, source.file, "exec", dont_inherit=True)
+        # Without a time of change, tracebacks take their lines from here and not from the disk.
+        linecache.cache[source.file] = len(source.text), None, decode_source(source.text).splitlines(True), source.file
+        exec(code, module.__dict__)
+
+
+@contextmanager
+def importable(plugin: Plugin, collect: bool = False) -> Iterator[None]:
+    """In this block the plug-in's modules load afresh. With `collect`, others that they load join its sources."""
+    finder, path = _Finder(plugin, collect), list(sys.path)
+    hidden = {name: sys.modules.pop(name) for name in plugin.sources if name in sys.modules}
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        sys.path[:] = path
+        for name, source in plugin.sources.items():
+            sys.modules.pop(name, None)
+            linecache.cache.pop(source.file, None)
+        sys.modules.update(hidden)
+
+
+def load(plugin: Plugin) -> Any:
+    """Within `importable`."""
+    if plugin.pickled:
+        return cloudpickle.loads(plugin.pickled)
+    return reduce(getattr, plugin.attribute.split("."), import_module(plugin.module))
+
+
+@contextmanager
+def running(spec: LossSpec) -> Iterator[None]:
+    """Makes a loss and its miner importable. An exception from their code then names the user's line."""
+    plugins = [part.plugin for part in (spec, spec.miner) if part and part.plugin]
+    with ExitStack() as stack:
+        for plugin in plugins:
+            stack.enter_context(importable(plugin))
+        try:
+            yield
+        except (Exception, SystemExit) as fault:
+            if not plugins:
+                raise
+            raise PluginError(explain(fault, plugins)) from fault
+
+
+def explain(fault: BaseException, plugins: Sequence[Plugin]) -> str:
+    """The exception, after the innermost of the user's lines that led to it."""
+    said = f"{type(fault).__name__}: {fault}"
+    files = {source.file for plugin in plugins for source in plugin.sources.values()}
+    packages = {plugin.module.partition(".")[0] for plugin in plugins if not plugin.sources}
+    frames = extract_tb(fault.__traceback__)
+    own = [
+        frame for frame in frames if frame.filename in files or packages & {*Path(frame.filename).with_suffix("").parts}
+    ]
+    if not own or isinstance(fault, SyntaxError):
+        return said
+    return f"{own[-1].filename}, line {own[-1].lineno}, in `{own[-1].line}`: {said}"

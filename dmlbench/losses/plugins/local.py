@@ -1,0 +1,98 @@
+"""Tells a user's own modules from installed ones, and finds those that a module imports, without running any."""
+
+import ast
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
+from pathlib import Path
+
+from dmlbench.config.plugin import Source
+
+# Even when they are checkouts: these cannot be imported twice, and their versions are in every record.
+_NEVER_LOCAL = {"__main__", "dmlbench", "numpy", "scipy", "timm", "torch", "torchvision", *sys.stdlib_module_names}
+
+
+def local_source(name: str, search: Sequence[str], hooks: bool = False) -> Source | None:
+    """The module of this name in these folders, unless it is installed or compiled.
+
+    With `hooks`, also one that an editable install provides.
+    """
+    if name.partition(".")[0] in _NEVER_LOCAL:
+        return None
+    spec = PathFinder.find_spec(name.rpartition(".")[2], list(search))
+    if spec is None and hooks:
+        spec = _hooked(name)
+    if spec is None:
+        return None
+    folder = next(iter(spec.submodule_search_locations or []), None)
+    place = spec.origin or folder
+    if place is None or is_installed(Path(place)) or not (spec.origin or ".py").endswith(".py"):
+        return None
+    return Source(spec.origin or "", Path(spec.origin).read_bytes() if spec.origin else b"", folder)
+
+
+def _hooked(name: str) -> ModuleSpec | None:
+    try:
+        return find_spec(name)
+    except ValueError:
+        return None
+
+
+def is_installed(path: Path) -> bool:
+    return any(_holds_packages(folder) for folder in path.parents if str(folder) in sys.path)
+
+
+@cache
+def _holds_packages(folder: Path) -> bool:
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("numpy-*.dist-info"))
+
+
+def add_closure(sources: dict[str, Source], roots: Sequence[str]) -> set[str]:
+    """Add every local module that these import, even inside a function. Return the other top-level names."""
+    others, waiting = set(), list(sources.items())
+    while waiting:
+        for name in _imported(*waiting.pop()):
+            known = set(sources)
+            if not add_module(sources, name, roots):
+                others.add(name.partition(".")[0])
+            waiting += [(new, sources[new]) for new in sources.keys() - known]
+    return others
+
+
+def add_module(sources: dict[str, Source], name: str, roots: Sequence[str]) -> bool:
+    """Add a module and the packages above it, as far as they exist. Return whether the topmost is local."""
+    search, parts = [*roots, *sys.path], name.split(".")
+    for depth in range(1, len(parts) + 1):
+        dotted = ".".join(parts[:depth])
+        if (source := sources.get(dotted) or local_source(dotted, search, hooks=depth == 1)) is None:
+            return depth > 1
+        sources[dotted] = source
+        search = [source.folder] if source.folder else []
+    return True
+
+
+def has_relative_imports(text: bytes) -> bool:
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in _nodes(text))
+
+
+def _imported(module: str, source: Source) -> Iterator[str]:
+    package = module if source.folder else module.rpartition(".")[0]
+    for node in _nodes(source.text):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                base = resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _nodes(text: bytes) -> Iterator[ast.AST]:
+    """Importing the module reports its syntax error, with the line."""
+    try:
+        return ast.walk(ast.parse(text))
+    except (SyntaxError, ValueError):
+        return iter(())
