@@ -194,7 +194,7 @@ def _to_numbers(text: "pd.Series[str]") -> "pd.Series[float]":
     """NaN for all but finite numbers."""
     plain = text.str.replace("−", "-").str.removesuffix("%").str.strip().str.replace(",", ".")
     plain = plain.where(plain.str.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"), "nan")
-    # Python's own parser, as pandas' does not give back every bit that was written.
+    # Python's own parser, which gives back every bit that was written.
     values = pd.Series(np.fromiter(map(float, plain.tolist()), float), text.index)
     return values.where(np.isfinite(values))
 

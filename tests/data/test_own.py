@@ -65,7 +65,8 @@ def test_a_table_in_any_order_and_dialect_is_the_same_dataset_as_its_folders(sho
 
 def test_labels_are_text(shoes):
     labels = ["007", "7", "NA", "7.0"]
-    assert set(load_table(shoes, LISTED.assign(label=labels * 9)).class_names) == set(labels)
+    task = load_table(shoes, LISTED.assign(label=[*labels, "\xe9", "e\u0301"] * 6))
+    assert set(task.class_names) == {*labels, "\xe9"}
 
 
 def test_a_given_split_is_followed(shoes):

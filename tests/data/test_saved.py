@@ -14,7 +14,7 @@ from dmlbench.data.saved import text
 from dmlbench.data.saved.read import read_saved
 from dmlbench.errors import InputError
 
-LABELS = ["007", "7", "NA", "7.0", "null", "Zoë"]
+LABELS = ["007", "7", "NA", "7.0", "null", "Zoë B"]
 ROWS = np.random.default_rng(0).standard_normal((6, 3))
 TABLE = pd.DataFrame(ROWS).add_prefix("e").assign(label=LABELS)
 CLEAN = TABLE.to_csv(index=False)
@@ -31,6 +31,8 @@ VARIANTS = {
     "spaces and quotes": TABLE.to_csv(index=False, quoting=1).replace(",", ", "),
     "trailing separators": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "minus signs": CLEAN.replace("-", "−"),
+    "accents apart": CLEAN.replace("ë", "e\u0308"),
+    "no-break spaces": CLEAN.replace(" ", "\xa0"),
     "savetxt": f"# {CLEAN}",
     "joined": "".join(part.set_axis([0, 1, 2, "label"], axis=1).to_csv(index=False) for part in (TABLE[:2], TABLE[2:])),
     "ids and paths": TABLE.assign(ID=range(6), image_id=3, path="1", level_0=2, sku=["1", *"abcde"]).to_csv(),
@@ -87,6 +89,7 @@ def test_ordinary_tables_are_not_read_cell_by_cell(tmp_path, monkeypatch, varian
         (CLEAN + "1,,2,a", "line 8: e1 = ''"),
         (CLEAN + "1,2,3,", "line 8: label = '' is empty"),
         (CLEAN + '1,2,3,"a\n1,2,3,b\n', "Check its quotes"),
+        (CLEAN + "1,2,3,Total", "looks like a summary"),
         (HEADER, "no rows"),
         (BODY, "no column 'label'"),
     ],
@@ -122,6 +125,16 @@ def test_a_file_of_labels_is_text_with_or_without_a_header(tmp_path, header):
     np.save(tmp_path / "rows.npy", ROWS)
     (tmp_path / "labels.txt").write_bytes(("\ufeff" + header + " \r\n".join(LABELS) + "\r\n\r\n").encode())
     assert read_saved(tmp_path / "rows.npy", tmp_path / "labels.txt").labels == LABELS
+
+
+def test_large_neighbouring_labels_stay_apart_in_every_kind_of_file(tmp_path):
+    labels = [2**24, 2**24 + 1, 2**53, 2**53 + 1, 0, 1]
+    np.savez(tmp_path / "a.npz", embeddings=ROWS, labels=labels)
+    torch.save({"embeddings": torch.tensor(ROWS), "labels": torch.tensor(labels)}, tmp_path / "a.pt")
+    TABLE.assign(label=labels).to_csv(tmp_path / "a.csv")
+    TABLE.assign(label=labels).to_parquet(tmp_path / "a.parquet")
+    for file in tmp_path.iterdir():
+        assert read_saved(file).labels == list(map(str, labels))
 
 
 class MakesAFolder:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from dmlbench.data.labels import respelt
 from dmlbench.data.own.photos import SUFFIXES
 from dmlbench.data.own.splits import SPLITS
 from dmlbench.data.saved.columns import numbered
@@ -36,7 +37,8 @@ def is_listing(file: Path) -> bool:
 def read_listing(file: Path) -> pd.DataFrame:
     refuse_long(file, read_header(file, ("path", "label")).line + 1)
     sheet = read_sheet(file, ("path", "label"))
-    table = sheet.cells[["label"]].assign(path=_absolute(file, sheet.cells["path"].tolist()))
+    paths, labels = _absolute(file, sheet.cells["path"].tolist()), respelt(sheet.cells["label"].tolist())
+    table = pd.DataFrame({"path": paths, "label": labels}, sheet.cells.index)
     sheet.refuse(table["path"].duplicated(), "path", "is listed on an earlier line too. Keep one of them")
     if "split" in sheet.cells and (sheet.cells["split"] != "").any():
         table["split"] = sheet.choices("split", SPLITS)

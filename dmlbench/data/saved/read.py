@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dmlbench.data.labels import respelt
 from dmlbench.data.saved.arrays import read_npy, read_npz, read_pt
 from dmlbench.data.saved.contents import Contents
 from dmlbench.errors import InputError
@@ -68,4 +69,4 @@ def _contents(file: Path, wanted: str) -> Contents:
 
 
 def _text(values: Any, name: str, rows: int) -> list[str]:
-    return [str(label) for label in read_labels(values, name, rows)]
+    return respelt([str(label) for label in read_labels(values, name, rows)])

@@ -28,6 +28,7 @@ from dmlbench.vectors import MOST_NUMBERS, MOST_ROWS, Floats, check_size
 _SAMPLE = 2**18
 _NUMBER = re.compile(r"[-+−]?(\d[\d.,' \xa0\u202f]*|[.,]\d+)(e[-+−]?\d+)?\s*%?|[-+]?(nan|inf)", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
 
 Block = tuple[Floats, dict[str, list[str]]]
 
@@ -56,6 +57,10 @@ def read_table(file: Path, wanted: str) -> Contents:
     rows = np.concatenate([numbers for numbers, _ in parts])
     refuse_ids(file, layout.dimensions, rows)
     text = {TEXT_COLUMNS[name]: [cell for _, cells in parts for cell in cells[name]] for name in layout.text}
+    if (last := text["labels"][-1]).lower().rstrip(":") in _SUMMARIES and text["labels"].count(last) == 1:
+        raise InputError(
+            f"{file} ends in a row {last!r}, which looks like a summary. Remove it, or move it up if it is an item."
+        )
     used = {"", *layout.dimensions, *layout.text}
     return Contents(
         {"embeddings": rows, **text}, tuple(layout.dimensions), tuple(name for name in header.names if name not in used)
@@ -64,7 +69,9 @@ def read_table(file: Path, wanted: str) -> Contents:
 
 def refuse_long(file: Path, opening_lines: int, width: int = 1) -> None:
     most = min(MOST_ROWS, MOST_NUMBERS // width)
-    check_size(str(file), count_lines(file, most + opening_lines) - opening_lines, width)
+    # A cell and its separator take two bytes or more, so a smaller file need not be counted.
+    if file.stat().st_size > 2 * width * most:
+        check_size(str(file), count_lines(file, most + opening_lines) - opening_lines, width)
 
 
 def _read_labels(file: Path) -> list[str]:
