@@ -1,6 +1,9 @@
 """The manual's examples run as written, and its list of settings is whole."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,7 +18,7 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["running.md", "losses.md", "metrics.md"])
+@pytest.mark.parametrize("page", ["running.md", "losses.md", "metrics.md", "verify.md"])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert examples(page, "python")
@@ -33,3 +36,13 @@ def test_the_example_suite_means_what_the_page_says(tmp_path):
 def test_every_setting_is_documented():
     page = (DOCS / "suites.md").read_text(encoding="utf-8")
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
+
+
+def test_a_new_loss_goes_from_its_file_to_a_significance_table_as_written(tmp_path):
+    [source], [commands] = examples("new-loss.md", "python"), examples("new-loss.md", "sh")
+    assert (len(source.splitlines()), len(commands.splitlines())) == (15, 4)
+    (tmp_path / "softrank.py").write_text(source)
+    for line in commands.splitlines():
+        done = subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"softrank\.py:SoftRank +3 +[+-]\d.*\].*\].*(better|worse|undecided)", done.stdout)

@@ -25,9 +25,8 @@ def verify_command(
     findings = verify(spec, miner=miner)
     width = max(len(finding.check) for finding in findings)
     for finding in findings:
-        print(
-            f"{finding.check:<{width}}  {'FAULT' if finding.verdict == 'fault' else finding.verdict:<5}  {finding.detail}"
-        )
+        verdict = "FAULT" if finding.verdict == "fault" else finding.verdict
+        print(f"{finding.check:<{width}}  {verdict:<5}  {finding.detail}")
         if finding.example:
             print(indent(finding.example.rstrip(), "    "))
     faults = [finding.check for finding in findings if finding.verdict == "fault"]

@@ -27,6 +27,11 @@ class LossSpec:
     miner: "LossSpec | None" = None
     plugin: Plugin | None = None
 
+    @property
+    def plugins(self) -> list[Plugin]:
+        """Its own, and its miner's."""
+        return [part.plugin for part in (self, self.miner) if part and part.plugin]
+
 
 def parse_spec(text: str) -> LossSpec:
     """Read a loss's name and arguments. Arguments are literals; nothing is evaluated."""

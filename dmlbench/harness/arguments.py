@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain, count
 from typing import Any
 
 from dmlbench import losses
@@ -53,9 +54,10 @@ class Resolver:
 
     def _adopt(self, loss: Callable[..., Any]) -> str:
         named = loss.func if isinstance(loss, partial) else loss
-        stem = label = getattr(named, "__name__", type(named).__name__).strip("<>")
-        while label in self._objects or label in (*losses.REGISTRY, BASELINE):
-            label = f"{stem}_{len(self._objects) + 1}" if label == stem else f"{label}_"
+        stem = getattr(named, "__name__", type(named).__name__)
+        stem = stem if stem.isidentifier() else "unnamed"
+        labels = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        label = next(label for label in labels if label not in (*self._objects, *losses.REGISTRY, BASELINE))
         self._objects[label] = LossSpec(label, label, {}, label, plugin=object_plugin(loss))
         return label
 

@@ -143,7 +143,7 @@ def _connect(ray: Any, address: str) -> None:
             host, _, port = address.rpartition("://")[2].rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, ValueError, RuntimeError, OverflowError) as fault:
+    except (OSError, ValueError, RuntimeError, OverflowError, ray.exceptions.RayError) as fault:
         raise InputError(
             f"Cannot reach a Ray cluster at {address!r}: {fault}. Give HOST:PORT of its head, or auto."
         ) from None

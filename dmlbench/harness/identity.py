@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from dmlbench import losses
-from dmlbench.config.plugin import Plugin
 from dmlbench.config.settings import Method, Protocol
 from dmlbench.config.spec import BASELINE, LossSpec, spec_text
 from dmlbench.files import bytes_digest, file_digest
@@ -42,7 +41,7 @@ class Identifier:
         protocol = data | settings.group(Protocol) | resolved
         weights = settings.weights if settings.weights in ("pretrained", "random") else "file"
         written = {"suite": suite, "spec": job.loss.text, "weights_from": weights}
-        own = [source for plugin in _plugins(job.loss) for source in plugin.sources.values() if source.file]
+        own = [source for plugin in job.loss.plugins for source in plugin.sources.values() if source.file]
         files = {source.file: bytes_digest(source.text) for source in own}
         return Record(
             job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules, written, files
@@ -68,7 +67,7 @@ class Identifier:
 
 def worker_modules(job: Job) -> list[str]:
     """With all that they import, the code that a worker runs for this job."""
-    if plugins := _plugins(job.loss):
+    if plugins := job.loss.plugins:
         # A plug-in may create any built-in loss by its name.
         loss = [entry.module for entry in losses.REGISTRY.values()] * any(plugin.ours for plugin in plugins)
     else:
@@ -94,13 +93,9 @@ def _method(job: Job) -> dict[str, Any]:
     return method
 
 
-def _plugins(loss: LossSpec) -> list[Plugin]:
-    return [part.plugin for part in (loss, loss.miner) if part and part.plugin]
-
-
 def plugin_fingerprint(loss: LossSpec) -> str:
     """Nothing for a built-in loss."""
-    return "-".join(plugin.fingerprint for plugin in _plugins(loss))
+    return "-".join(plugin.fingerprint for plugin in loss.plugins)
 
 
 def _edited(file: str, digest: str) -> bool:

@@ -95,7 +95,7 @@ def _studies(selection: Selection, folds: int, claims: bool) -> list[Study]:
         raise InputError("tune cannot take a sweep. Remove the suite's lists, or give them as the loss's space.")
     if objects := [cell.loss.label for cell in cells if cell.loss.plugin and cell.loss.plugin.pickled]:
         raise InputError(f"A suite file cannot hold the Python object {objects[0]}. Name it as file.py:Name.")
-    studies = {}
+    studies: dict[tuple[str, str], Study] = {}
     for cell in cells:
         dataset, label = dataset_name(cell.dataset), cell.loss.label
         equal = [

@@ -3,7 +3,7 @@
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
@@ -18,6 +18,7 @@ import cloudpickle
 
 from dmlbench.config.plugin import Plugin
 from dmlbench.config.spec import LossSpec
+from dmlbench.errors import InputError
 from dmlbench.losses.plugins.local import local_source
 
 
@@ -82,15 +83,16 @@ def load(plugin: Plugin) -> Any:
 @contextmanager
 def running(spec: LossSpec) -> Iterator[None]:
     """Makes a loss and its miner importable. An exception from their code then names the user's line."""
-    plugins = [part.plugin for part in (spec, spec.miner) if part and part.plugin]
-    with ExitStack() as stack:
-        for plugin in plugins:
-            stack.enter_context(importable(plugin))
+    if not (plugins := spec.plugins):
+        yield
+        return
+    sources = {name: source for plugin in plugins for name, source in plugin.sources.items()}
+    if clashes := [name for name, source in plugins[0].sources.items() if source.text != sources[name].text]:
+        raise InputError(f"The loss and its miner each have a module named {clashes[0]}. Rename one.")
+    with importable(Plugin(roots=tuple(root for plugin in plugins for root in plugin.roots), sources=sources)):
         try:
             yield
         except (Exception, SystemExit) as fault:
-            if not plugins:
-                raise
             raise PluginError(explain(fault, plugins)) from fault
 
 

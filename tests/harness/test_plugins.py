@@ -1,0 +1,208 @@
+import importlib
+import sys
+from textwrap import dedent
+
+import pytest
+import torch
+from pytorch_metric_learning import losses as pml
+from pytorch_metric_learning.miners import BatchHardMiner
+from safetensors.torch import load_file
+
+import dmlbench
+from dmlbench import InputError
+from dmlbench.config.spec import parse_spec
+from dmlbench.harness.arguments import Resolver, complete_spec
+from dmlbench.losses.plugins.building import build
+from dmlbench.losses.plugins.importing import PluginError, running
+from dmlbench.training.learner import Learner
+from tests.losses.support import clustered
+from tests.made_up import plan
+
+FILES = {
+    "mine.py": """
+        import torch
+        from helper import SCALE
+
+        class Softmax(torch.nn.Module):
+            def __init__(self, num_classes, embedding_size, scale=SCALE):
+                super().__init__()
+                self.layer, self.scale = torch.nn.Linear(embedding_size, num_classes), scale
+
+            def forward(self, embeddings, labels):
+                from tools.late import SHIFT
+                return torch.nn.functional.cross_entropy(self.scale * self.layer(embeddings), labels) + SHIFT
+
+        def total(embeddings, labels, power=1, dim=-1):
+            return SCALE * embeddings.abs().pow(power).sum(dim).mean()
+
+        def make(dim, power=2):
+            return lambda embeddings, labels: dim * total(embeddings, labels, power)
+
+        def noisy(embeddings, labels):
+            import random, numpy
+            return (embeddings[numpy.random.randint(8)] * random.random()).square().sum()
+
+        def broken(embeddings, labels):
+            torch.set_default_dtype(torch.float64)
+            return embeddings.sum() / {}["gone"]
+
+        def endless(embeddings, labels):
+            import time
+            time.sleep(600)
+
+        ready = Softmax(5, 6)
+        """,
+    "helper.py": "SCALE = 2.0",
+    "unrelated.py": "",
+    "tools/__init__.py": "",
+    "tools/late.py": "from .deep import SHIFT",
+    "tools/deep.py": "SHIFT = 0",
+    "tools/relative.py": "from .deep import SHIFT\ndef loss(x, y): return x.sum() * 0 + SHIFT + 7",
+}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "tools").mkdir()
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(dedent(text).lstrip() + "\n")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def resolved(loss, miner=None):
+    resolver = Resolver(loss, miner)
+    return complete_spec(resolver(parse_spec(resolver.labels[0])), 5, 6)
+
+
+def value(spec):
+    x, labels = clustered(dtype=torch.float32)
+    with running(spec):
+        return build(spec)(x, labels).item()
+
+
+def test_classes_functions_factories_and_instances_all_serve():
+    x, _ = clustered(dtype=torch.float32)
+    assert value(resolved("mine.py:total(power=3)")) == pytest.approx(2 * x.abs().pow(3).sum(1).mean().item())
+    assert value(resolved("mine:make")) == pytest.approx(12 * x.square().sum(1).mean().item())
+    assert value(resolved("tools/relative.py:loss")) == 7
+    assert value(resolved("mine.py:ready")) > 0
+    assert resolved("./mine.py:Softmax(scale=3)").arguments == {"scale": 3, "num_classes": 5, "embedding_size": 6}
+    assert not {"mine", "helper", "tools"} & sys.modules.keys()
+
+
+def test_pmls_losses_and_miners_work_as_they_are():
+    x, labels = clustered(dtype=torch.float32)
+    mined = resolved(
+        "pytorch_metric_learning.losses:TripletMarginLoss(margin=0.3)", "pytorch_metric_learning.miners:BatchHardMiner"
+    )
+    assert value(mined) == pml.TripletMarginLoss(0.3)(x, labels, BatchHardMiner()(x, labels)).item()
+    assert resolved("pytorch_metric_learning.losses:ArcFaceLoss").arguments == {"num_classes": 5, "embedding_size": 6}
+
+
+def test_an_entry_point_gives_a_plug_in_a_name(project, monkeypatch):
+    (project / "theirs-1.0.dist-info").mkdir()
+    (project / "theirs-1.0.dist-info" / "entry_points.txt").write_text("[dmlbench.losses]\nfancy = mine:total\n")
+    (project / "theirs-1.0.dist-info" / "METADATA").write_text("Name: theirs\nVersion: 1.0\n")
+    monkeypatch.syspath_prepend(project)
+    assert value(resolved("fancy(power=2)")) == value(resolved("mine.py:total(power=2)"))
+
+
+@pytest.mark.parametrize(
+    ("edited", "matters"), [("mine.py", True), ("helper.py", True), ("tools/deep.py", True), ("unrelated.py", False)]
+)
+def test_an_edit_changes_the_identity_and_outdates_the_row(project, edited, matters):
+    before = plan(project / "out", losses=["mine.py:Softmax"]).runs[-1].record
+    with (project / edited).open("a") as file:
+        file.write("EDITED = 1\n")
+    after = plan(project / "out", losses=["mine.py:Softmax"])
+    assert (after.runs[-1].record.identity != before.identity) == matters
+    assert after.identifier.stale([before], []) == [matters]
+
+
+def test_the_bytes_that_were_hashed_are_the_ones_that_run(project):
+    spec = resolved("mine.py:total")
+    before = value(spec)
+    (project / "helper.py").write_text("SCALE = 4.0")
+    assert (value(spec), value(resolved("mine.py:total"))) == (before, 2 * before)
+
+
+def test_imports_that_no_statement_names_are_hashed_or_refused(project):
+    (project / "lib").mkdir()
+    (project / "lib" / "far.py").write_text("N = 1")
+    source = "import sys, importlib\nsys.path.append('lib')\nimport far\n"
+    source += "def loss(x, y): return importlib.import_module('helper')"
+    (project / "odd.py").write_text(source)
+    spec = resolved("odd.py:loss")
+    assert set(spec.plugin.sources) == {"odd", "far"}
+    with pytest.raises(PluginError, match=r"helper\.py is no part of this run's identity"):
+        value(spec)
+
+
+def test_an_object_runs_as_it_is_in_memory_and_without_source_is_never_reused(project, monkeypatch):
+    monkeypatch.syspath_prepend(project)
+    mine = importlib.import_module("mine")
+    try:
+        first, again, by_class = resolved(mine.total), resolved(mine.total), resolved(mine.Softmax)
+        mine.SCALE = 4.0
+        patched = resolved(mine.total)
+    finally:
+        for name in ("mine", "helper"):
+            del sys.modules[name]
+    assert first.plugin.fingerprint == again.plugin.fingerprint != patched.plugin.fingerprint
+    assert value(patched) == 2 * value(first)
+    assert (by_class.label, by_class.arguments["num_classes"]) == ("Softmax", 5)
+    typed = eval("lambda x, y: x.sum()")
+    assert resolved(typed).plugin.fingerprint != resolved(typed).plugin.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("loss", "miner", "message"),
+    [
+        ("absent.py:Loss", None, "There is no file"),
+        ("mine.py:Absent", None, "no attribute 'Absent'"),
+        ("mine.py:SCALE", None, "is a float"),
+        ("absent.module:Loss", None, "No module named 'absent'"),
+        ("mine.py:Softmax(scal=1)", None, "Did you mean 'scale'"),
+        ("mine.py:Softmax(num_classes=1)", None, "It is supplied"),
+        ("pytorch_metric_learning.losses:ArcFaceLoss(margn=1)", None, "margn"),
+        ("mine.py:Softmax", "pytorch_metric_learning.miners:BatchHardMiner", "third argument"),
+        ("bad.py:Loss", None, r"bad\.py, line 2, in `1 / 0`: ZeroDivisionError"),
+    ],
+)
+def test_what_cannot_be_loaded_is_refused(project, loss, miner, message):
+    (project / "bad.py").write_text("import torch\n1 / 0\n")
+    with pytest.raises(InputError, match=message):
+        resolved(loss, miner)
+
+
+def test_a_miner_that_would_do_nothing_is_refused():
+    with pytest.raises(InputError, match="--miner serves plug-in losses"):
+        dmlbench.run(losses=["triplet"], miner="pytorch_metric_learning.miners:BatchHardMiner")
+
+
+def test_a_grid_trains_saves_and_repeats_plug_ins_and_survives_a_broken_and_an_endless_one(project):
+    def local(embeddings, labels):
+        return embeddings.square().mean()
+
+    names = ["mine.py:broken", "mine.py:Softmax", "mine.py:endless", "mine.py:noisy", "noisy again", local]
+    (project / "suite.toml").write_text(
+        'extends = "quick"\n[loss."mine.py:endless"]\ntime_limit_seconds = 1\n[loss."noisy again"]\nspec = "mine:noisy"'
+    )
+    rows = dmlbench.run("suite.toml", losses=names, seeds=[0], settings={"steps": 3}, jobs=2, progress=False).set_index(
+        "loss"
+    )
+    assert rows["status"].tolist() == ["ok", "failed", "ok", "failed", "ok", "ok", "ok"]
+    assert 'mine.py, line 25, in `return embeddings.sum() / {}["gone"]`: KeyError' in rows["error"]["mine.py:broken"]
+    assert "time_limit_seconds = 1" in rows["error"]["mine.py:endless"]
+    assert rows["map@r"]["mine.py:noisy"] == rows["map@r"]["noisy again"] != rows["map@r"]["local"]
+    saved = load_file(project / "runs" / "suite" / "records" / rows["run"]["mine.py:Softmax"] / "weights.safetensors")
+    job = plan(project, losses=["mine.py:Softmax"]).runs[-1].job
+    with running(job.loss):
+        start = Learner(job, "cpu").loss.layer.weight
+    assert 0 < (saved["loss.layer.weight"] - start).abs().max() < 1
+
+
+def test_a_plug_in_is_timed(project):
+    rows = dmlbench.time_losses(["mine.py:Softmax"], batch=[8], dim=[4], classes=9, seconds=0, progress=False)
+    assert rows[["loss", "kind", "proxies"]].iloc[0].tolist() == ["mine.py:Softmax", "autograd", 9]
