@@ -1,8 +1,10 @@
 """Time and memory at the usual size and at ten times that: `python -m benchmarks.growth`. Needs Linux."""
 
 import os
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -66,8 +68,29 @@ def table(folder, rows):
     measure(f"{title}, by pandas.read_csv", folder, imports, f"pandas.read_csv({str(file)!r})")
 
 
+def stored(folder, runs):
+    """Ten losses. One real run of each is copied under the records that the other seeds would have."""
+    from dmlbench import run
+    from dmlbench.store.record import read_record, write_record
+
+    losses = [f"triplet(margin=0.{number})" for number in range(1, 10)]
+    options = {"losses": losses, "settings": {"steps": 1}, "out": str(folder), "progress": False}
+    os.environ["DMLBENCH_CACHE"] = str(folder / "cache")
+    for name in run(seeds=[0], **options)["run"]:
+        for seed in range(1, runs // 10):
+            record = replace(read_record(folder / "records" / name), seed=seed)
+            shutil.copytree(folder / "records" / name, folder / "records" / record.name, copy_function=os.link)
+            write_record(folder / "records" / record.name, record)
+    for name, work in {
+        "run": f"run(seeds=range({runs // 10}), **{options})",
+        "load_results": f"load_results({str(folder)!r})",
+        "compare": f"compare({str(folder)!r}, 'none')",
+    }.items():
+        measure(f"{runs:,} stored runs, {name}", folder, f"from dmlbench import {name}", work)
+
+
 if __name__ == "__main__":
-    for case, usual in ((manifest, 60_000), (queries, 14_000), (table, 6_000)):
+    for case, usual in ((manifest, 60_000), (queries, 14_000), (table, 6_000), (stored, 100)):
         if case.__name__ in sys.argv or len(sys.argv) == 1:
             for rows in (usual, 10 * usual):
                 with TemporaryDirectory() as scratch:

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from dmlbench.harness.tuning.search import tune
     from dmlbench.harness.verification import verify
     from dmlbench.metrics import evaluate
+    from dmlbench.store.lookup import load_embeddings
     from dmlbench.store.table import load_results
+    from dmlbench.training.trained import load_model
 
 __all__ = [
     "InputError",
     "check",
     "compare",
     "evaluate",
+    "load_embeddings",
+    "load_model",
     "load_results",
     "losses",
     "report",
@@ -39,6 +43,8 @@ _HOMES = {
     "compare": "analysis.comparison",
     "report": "analysis.report.build",
     "evaluate": "metrics",
+    "load_embeddings": "store.lookup",
+    "load_model": "training.trained",
     "load_results": "store.table",
     "run": "harness.grid",
     "time_losses": "harness.timing.sweep",

@@ -1,4 +1,4 @@
-"""The one exception that means "the input is wrong", as opposed to "dmlbench is wrong"."""
+"""The exceptions that mean "the input is wrong", as opposed to "dmlbench is wrong"."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ from typing import Any
 
 class InputError(ValueError):
     """Bad usage or input. The message names the cause and the fix; the command line exits with 2."""
+
+
+class DiskFullError(InputError):
+    """No fault of a run, and every later one would meet it too."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

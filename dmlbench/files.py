@@ -1,15 +1,21 @@
 """Atomic writes, digests, and the folders that dmlbench keeps outside a run."""
 
 import csv
+import errno
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 import platformdirs
+
+from dmlbench.errors import DiskFullError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def user_path(typed: str | Path) -> Path:
@@ -28,15 +34,31 @@ def data_folder() -> Path:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write to, which becomes `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         with temporary.open("r+b") as written:
             os.fsync(written.fileno())
         temporary.replace(path)
+    except OSError as fault:
+        if fault.errno in _NO_ROOM:
+            raise DiskFullError(
+                f"There is no room to write {path}: {fault.strerror}. Finished runs are kept: free some space, and"
+                " repeat the command."
+            ) from None
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            temporary.unlink()
+
+
+def remove_leftovers(folder: Path, older_than_seconds: float = 0) -> None:
+    """The temporary files of writers that were killed."""
+    for file in folder.glob(f".{'[0-9a-f]' * 32}.*"):
+        with suppress(FileNotFoundError):
+            if time.time() - file.stat().st_mtime >= older_than_seconds:
+                file.unlink()
 
 
 def write_text(path: Path, text: str) -> None:

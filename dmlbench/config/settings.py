@@ -28,6 +28,8 @@ Share = Annotated[float, Field(gt=0, le=1), BeforeValidator(_refuse_boolean)]
 # For a side of a matrix of similarities or weights, which at this size takes a gibibyte.
 LARGEST_SIDE = 16_384
 Side = Annotated[Count, Field(le=LARGEST_SIDE)]
+# Six times the largest published batch that results/ lists, 900 images at 224 px.
+MOST_BATCH_PIXELS = 2**28
 # The training classes are cut into this many parts, and validation holds out one.
 FOLDS = 4
 Threads = Annotated[Count, Field(le=1024)]
@@ -120,6 +122,11 @@ class Settings(Method, Protocol):
             raise ValueError("Give the length of training as either steps or epochs")
         if self.train == "head" and self.augment != "none":
             raise ValueError("train = 'head' learns from cached features, so it needs augment = 'none'")
+        if self.train == "all" and self.batch_size * self.image_size**2 > MOST_BATCH_PIXELS:
+            raise ValueError(
+                f"batch_size = {self.batch_size} at image_size = {self.image_size} is past the limit of"
+                f" {MOST_BATCH_PIXELS:,} pixels in a batch. Lower one of them"
+            )
         if self.split == "test" and self.fold != FOLDS:
             raise ValueError("fold picks the classes that validation holds out, so it needs split = 'validation'")
         return self

@@ -20,6 +20,7 @@ from typing import Any, Self
 import loky
 import numpy as np
 
+from dmlbench.files import atomic
 from dmlbench.source import sources
 from dmlbench.startup import THREAD_VARIABLES, collect_garbage_rarely
 
@@ -60,7 +61,10 @@ class Crew:
         self._workers: dict[int, tuple[Errand, Any]] = {}
         self._scratch = TemporaryDirectory(prefix="dmlbench-")
         self._shares_file = Path(self._scratch.name) / "shares"
-        self._shares, self._began = np.memmap(self._shares_file, np.float64, "w+", shape=(2, size))
+        # Written out, as touching a hole in a mapped file on a full disk kills the process.
+        with atomic(self._shares_file) as temporary:
+            temporary.write_bytes(np.zeros((2, size)).tobytes())
+        self._shares, self._began = np.memmap(self._shares_file, np.float64, "r+", shape=(2, size))
 
     def __enter__(self) -> Self:
         return self

@@ -7,9 +7,10 @@ from pathlib import Path
 from traceback import format_exception
 
 from filelock import BaseFileLock, FileLock
+from loky.process_executor import TerminatedWorkerError
 
 from dmlbench.data.shards import ShardedCache
-from dmlbench.files import atomic
+from dmlbench.files import remove_leftovers, write_text
 from dmlbench.losses.plugins.importing import PluginError, running
 from dmlbench.store.record import Record, finished_record, write_record
 from dmlbench.training.hardware import make_repeatable
@@ -23,11 +24,14 @@ Report = Callable[[float], None]
 
 def fill_shard(cache: ShardedCache, shard: int, device: str, report: Report) -> None:
     make_repeatable(device)
+    # Another command may be filling this cache, but none takes an hour over one file.
+    remove_leftovers(cache.folder, 3600)
     cache.fill(shard, device)
 
 
 def perform_run(job: Job, planned: Record, folder: Path, device: str, report: Report) -> Record:
     with _lock(folder):
+        remove_leftovers(folder)
         # Another command on the same folder may have got here first.
         if (record := finished_record(folder)) is None:
             with running(job.loss):
@@ -42,11 +46,18 @@ def record_failure(planned: Record, folder: Path, fault: BaseException) -> Recor
     with _lock(folder):
         if record := finished_record(folder):
             return record
-        with atomic(folder / _TRACEBACK) as temporary:
-            temporary.write_text("".join(format_exception(fault)), encoding="utf-8")
-        kind = "In the plug-in" if isinstance(fault, PluginError) else type(fault).__name__
-        message = f"{kind}: {' '.join(str(fault).split())[:800]}"
-        return _finish(planned, Outcome("failed", message), folder)
+        write_text(folder / _TRACEBACK, "".join(format_exception(fault)))
+        return _finish(planned, Outcome("failed", _message(fault)), folder)
+
+
+def _message(fault: BaseException) -> str:
+    said = " ".join(str(fault).split())[:800]
+    if isinstance(fault, TerminatedWorkerError):
+        cause = (
+            "was killed, most likely for lack of memory. Lower --jobs or batch_size" if "SIGKILL" in said else "crashed"
+        )
+        return f"The worker {cause}. The next command continues from the last checkpoint."
+    return f"{'In the plug-in' if isinstance(fault, PluginError) else type(fault).__name__}: {said}"
 
 
 def _lock(folder: Path) -> BaseFileLock:

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from dmlbench.config.cells import Cell
 from dmlbench.edits import refuse_edited_source
-from dmlbench.errors import InputError
+from dmlbench.errors import DiskFullError, InputError
 from dmlbench.files import cache_folder
 from dmlbench.harness.cluster import Cluster
 from dmlbench.harness.crew import Crew, Errand
@@ -114,6 +114,8 @@ class Executor:
         with Stage(title, self.console) as stage:
             for count, (errand, future) in enumerate(workers.carry_out(runs, stage.advance_to), start=1):
                 run, fault = runs[errand], future.exception()
+                if isinstance(fault, DiskFullError):
+                    raise fault from None
                 record = future.result() if fault is None else record_failure(run.record, run.folder, fault)
                 stage.say(f"{count}/{len(runs)} {_headline(record)}")
                 if time.monotonic() - collected > _SECONDS_BETWEEN_TABLES:

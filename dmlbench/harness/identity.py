@@ -44,7 +44,16 @@ class Identifier:
         own = [source for plugin in job.loss.plugins for source in plugin.sources.values() if source.file]
         files = {source.file: bytes_digest(source.text) for source in own}
         return Record(
-            job.loss.label, job.seed, protocol, _method(job), environment, task.folder, modules, written, files
+            job.loss.label,
+            job.seed,
+            protocol,
+            _method(job),
+            environment,
+            task.folder,
+            modules,
+            written,
+            task.channels,
+            files,
         )
 
     def stale(self, latest: Sequence[Record], planned: Sequence[Record]) -> list[bool]:

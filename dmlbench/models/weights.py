@@ -1,5 +1,7 @@
 """From a backbone's name to the exact weights that it stands for."""
 
+from contextlib import suppress
+
 from safetensors import SafetensorError, safe_open
 
 from dmlbench.errors import InputError
@@ -43,10 +45,11 @@ def _download(name: str, repository: str | None, filename: str) -> str:
         raise InputError(f"The Hugging Face hub has no safetensors weights for {name}. {advice}")
     # Asking the hub again would need a network, and could swap the weights between two commands.
     if isinstance(cached := try_to_load_from_cache(repository, filename), str):
-        return cached
+        with suppress(SafetensorError), safe_open(cached, "numpy"):
+            return cached
     try:
-        return hf_hub_download(repository, filename)
-    except OSError as fault:
+        return hf_hub_download(repository, filename, force_download=isinstance(cached, str))
+    except Exception as fault:  # The hub passes on its HTTP client's exceptions, which share no other base.
         reason = str(fault).strip().partition("\n")[0]
         raise InputError(f"Cannot download the weights of {name} from {repository}: {reason} {advice}") from None
 

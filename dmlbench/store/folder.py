@@ -24,6 +24,11 @@ class OutputFolder:
         self._order = self._runs / "order.json"
         self.lock = FileLock(self._runs / ".lock")
 
+    @property
+    def is_ours(self) -> bool:
+        """A folder of the user's own may be called records too."""
+        return self._order.exists() or any(self._runs.glob("*-seed*/record.json"))
+
     def run_folder(self, record: Record) -> Path:
         return self._runs / record.name
 
@@ -31,7 +36,7 @@ class OutputFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a folder.")
         for name in (RESULTS, RECALL_PLOT, NMI_PLOT):
-            if (self.path / name).exists() and not self._runs.is_dir():
+            if (self.path / name).exists() and not self.is_ours:
                 raise InputError(
                     f"{self.path / name} would be overwritten, and the runs behind it are not in that folder."
                     " Move it away, or choose another --out."

@@ -14,6 +14,11 @@ _FILE = "record.json"
 _DEFAULTS = list(PROTOCOL_DEFAULTS.items())
 
 
+class NewerFormatError(InputError):
+    def __str__(self) -> str:
+        return "{} is in format {}, from a newer dmlbench. Upgrade, or use another folder.".format(*self.args)
+
+
 @dataclass(frozen=True)
 class Record:
     """Up to `plugin_files`, how the run was made, which is known before it starts. After that, how it went.
@@ -29,6 +34,7 @@ class Record:
     data_folder: str
     modules: list[str]
     written: dict[str, str] = field(default_factory=dict)
+    channels: int = 0
     plugin_files: dict[str, str] = field(default_factory=dict)
     status: str = "planned"
     error: str = ""
@@ -69,7 +75,7 @@ def read_record(folder: Path) -> Record | None:
             return Record(**fields)
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-    raise InputError(f"{folder} is in format {version}, from a newer dmlbench. Upgrade, or use another folder.")
+    raise NewerFormatError(folder, version)
 
 
 def finished_record(folder: Path) -> Record | None:

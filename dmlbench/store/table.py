@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +10,16 @@ import pandas as pd
 
 from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method
 from dmlbench.errors import InputError
-from dmlbench.files import atomic, user_path
+from dmlbench.files import atomic, file_digest, user_path
 from dmlbench.sheets import Sheet, read_sheet
 from dmlbench.store.folder import RESULTS
-from dmlbench.store.record import Record
+from dmlbench.store.record import FORMAT, NewerFormatError, Record
 
 STATUSES = ("ok", "collapsed", "diverged", "failed")
 _KEY = ["dataset", "protocol", "loss", "seed"]
 _SCORE = re.compile(r"(train_)?(recall@[1-9]\d*|nmi|map@r|r_precision)")
 _FLAGS = ("stale", "replacement")
-_COUNTS = ("resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
+_COUNTS = ("format", "resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
 _AMOUNTS = ("train_seconds", "eval_seconds", *Method.model_fields)
 _AMOUNTS += tuple(name for name, value in PROTOCOL_DEFAULTS.items() if isinstance(value, float))
 _NUMBERS = {*_COUNTS, *_AMOUNTS, *(name for name, value in PROTOCOL_DEFAULTS.items() if type(value) is int)}
@@ -54,11 +53,18 @@ def k_of(column: str) -> int:
 
 def write_results(folder: Path, table: pd.DataFrame) -> None:
     """An earlier row whose run folder has been deleted is kept, as stale, until that run is done again."""
-    with suppress(InputError):
-        earlier, key = load_results(folder), ["protocol", "loss", "seed"]
-        orphans = earlier[~earlier.set_index(key).index.isin(table.set_index(key).index)]
-        if len(orphans):
-            table = _ordered(pd.concat([orphans.assign(stale=True), table], ignore_index=True))
+    if (file := folder / RESULTS).exists():
+        try:
+            earlier = load_results(file)
+        except NewerFormatError:
+            raise
+        except InputError:
+            # Someone has edited it, and it may hold rows that are nowhere else.
+            file.replace(folder / f"results-unreadable-{file_digest(file)[:8]}.csv")
+        else:
+            orphans = earlier[~earlier.set_index(_KEY).index.isin(table.set_index(_KEY).index)]
+            if len(orphans):
+                table = _ordered(pd.concat([orphans.assign(stale=True), table], ignore_index=True))
     write_table(folder / RESULTS, table)
 
 
@@ -78,6 +84,8 @@ def load_results(folder: str | Path) -> pd.DataFrame:
     if not file.is_file():
         raise InputError(f"There is no {file}. `dmlbench run` writes it in its --out folder.")
     sheet = read_sheet(file, ("dataset", "loss", "seed", "status", "protocol", "recall@1"), optional=("recall@1",))
+    if "format" in sheet.cells and (version := sheet.numbers("format").max()) > FORMAT:
+        raise NewerFormatError(file, int(version))
     table = pd.DataFrame({name: _column(sheet, name) for name in sheet.cells.columns})
     absent: dict[str, Any] = {
         "stale": False,
@@ -135,6 +143,7 @@ def _row(record: Record, stale: bool) -> dict[str, Any]:
         **settings,
         "error": record.error,
         "run": record.name,
+        "format": FORMAT,
     }
     return {name: _cell(value) for name, value in row.items()}
 

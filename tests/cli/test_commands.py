@@ -122,7 +122,7 @@ def test_a_failed_run_is_a_row_exits_1_and_is_tried_again(command, tmp_path):
     assert "1 to do, 2 reused" in progress
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_command_continues_from_its_checkpoint(command, tmp_path, stop):
     arguments = [*ONE_RUN, "--set", "steps=400", "--out", "out"]
     process = subprocess.Popen(
@@ -138,7 +138,7 @@ def test_a_stopped_command_continues_from_its_checkpoint(command, tmp_path, stop
     # Ctrl-C reaches the workers too. A kill does not, and they must notice: the pipe closes only when all are gone.
     (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
     _, error = process.communicate(timeout=60)
-    if stop == signal.SIGINT:
+    if stop != signal.SIGKILL:
         assert (process.returncode, "repeat the command" in error, "Traceback" in error) == (130, True, False)
     assert command(*arguments)[0] == 0
     assert dmlbench.load_results("out").set_index("loss")["resumed_from_step"]["triplet"] > 0

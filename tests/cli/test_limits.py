@@ -53,3 +53,11 @@ def test_a_run_that_could_not_be_scored_is_refused_before_it_trains(tmp_path, mo
     monkeypatch.setattr("dmlbench.vectors.MOST_NUMBERS", 10**6)
     with pytest.raises(InputError, match="glyphs, at dim = 512"):
         plan(tmp_path, dim=512)
+
+
+@pytest.mark.parametrize("settings", [["batch_size=100000000"], ["batch_size=4096", "image_size=512"]])
+def test_a_batch_past_the_limit_is_refused_under_a_cap(tmp_path, settings):
+    code, _, error = call_capped(
+        "run", "--out", tmp_path, *(f"--set={each}" for each in settings), mebibytes=1024, cpu_seconds=20
+    )
+    assert (code, "batch_size" in error, "Traceback" in error) == (2, True, False)

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -64,3 +67,17 @@ def test_a_checkpoint_needs_no_classifier_but_may_not_be_of_a_deeper_model(tiny_
     save_file(weights | {"layer1.9.conv1.weight": torch.zeros(1)}, file)
     with pytest.raises(InputError, match="1 unknown"):
         resolve_backbone("test_resnet", str(file), 3, 32)
+
+
+def test_weights_that_are_cut_short_are_fetched_again_and_no_network_is_one_clear_error(
+    tmp_path, tiny_resnet, monkeypatch
+):
+    (cut := tmp_path / "cut.safetensors").write_bytes(Path(tiny_resnet["weights"]).read_bytes()[:5000])
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(cut))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match=r"Cannot download the weights of resnet18\.tv_in1k.*--set weights=FILE"):
+        resolve_backbone("resnet18.tv_in1k", "pretrained", 3, 32)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda *_, force_download: force_download and tiny_resnet["weights"]
+    )
+    assert resolve_backbone("resnet18.tv_in1k", "pretrained", 3, 32).file == tiny_resnet["weights"]

@@ -112,7 +112,7 @@ def _studies(selection: Selection, folds: int, claims: bool) -> list[Study]:
 
 def _check_usable(folder: Path) -> None:
     file = folder / SUITE_FILE
-    foreign = [] if (folder / _RUNS / "records").is_dir() else [*folder.glob(TRIALS_FILE), *folder.glob("trials-*.png")]
+    foreign = [] if OutputFolder(folder / _RUNS).is_ours else [*folder.glob(TRIALS_FILE), *folder.glob("trials-*.png")]
     if file.exists() and not file.read_bytes().startswith(SIGNATURE.encode()):
         foreign.append(file)
     if foreign:

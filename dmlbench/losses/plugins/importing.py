@@ -18,7 +18,7 @@ import cloudpickle
 
 from dmlbench.config.plugin import Plugin
 from dmlbench.config.spec import LossSpec
-from dmlbench.errors import InputError
+from dmlbench.errors import DiskFullError, InputError
 from dmlbench.losses.plugins.local import local_source
 
 
@@ -92,6 +92,8 @@ def running(spec: LossSpec) -> Iterator[None]:
     with importable(Plugin(roots=tuple(root for plugin in plugins for root in plugin.roots), sources=sources)):
         try:
             yield
+        except DiskFullError:
+            raise
         except (Exception, SystemExit) as fault:
             raise PluginError(explain(fault, plugins)) from fault
 

@@ -1,0 +1,55 @@
+"""One stored run, picked as a user names it, and its embeddings."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.errors import InputError, unknown
+from dmlbench.files import user_path
+from dmlbench.store.artifacts import Artifacts
+from dmlbench.store.record import Record, read_record
+from dmlbench.store.table import load_results, results_file
+
+
+def find_run(
+    folder: str | Path, loss: str, seed: int | None, dataset: str | None, protocol: str | None
+) -> tuple[Path, Record]:
+    """Without `seed`, the lowest. A stale run is taken only if there is no other."""
+    rows = load_results(folder)
+    for column, wanted in (("dataset", dataset), ("protocol", protocol), ("loss", loss), ("seed", seed)):
+        if wanted is not None:
+            if not (rows[column] == wanted).any():
+                raise unknown(column, str(wanted), rows[column].astype(str).unique())
+            rows = rows[rows[column] == wanted]
+    rows = rows[rows["stale"] == rows["stale"].min()]
+    for column in ("dataset", "protocol"):
+        if rows[column].nunique() > 1:
+            raise InputError(f"{loss} has run on {', '.join(rows[column].unique())}. Pick one with {column}=.")
+    row = rows.sort_values("seed").iloc[0]
+    if row["status"] not in ("ok", "collapsed"):
+        raise InputError(f"Seed {row['seed']} of {loss} {row['status']}, and left nothing to load. {row['error']}")
+    run = results_file(user_path(folder)).parent / "records" / Path(row.get("run", "")).name
+    if (record := read_record(run)) is None:
+        raise InputError(f"The run's own folder, {run}, is missing or damaged. Copy it here, or repeat `dmlbench run`.")
+    return run, record
+
+
+def damaged(run: Path, file: str) -> InputError:
+    return InputError(f"{run / file} is missing or damaged. Delete {run}, and repeat `dmlbench run`.")
+
+
+def load_embeddings(
+    folder: str | Path, loss: str, seed: int | None = None, *, dataset: str | None = None, protocol: str | None = None
+) -> dict[str, NDArray[Any]]:
+    """The embeddings that a run scored, as the arguments of `evaluate`. The labels are the classes' names."""
+    run, _ = find_run(folder, loss, seed, dataset, protocol)
+    if (stored := Artifacts(run.parent.parent).embeddings(run.name)) is None:
+        raise damaged(run, "embeddings.npz")
+    try:
+        names = np.array(json.loads((run / "class_names.json").read_bytes()))
+    except (OSError, ValueError):
+        raise damaged(run, "class_names.json") from None
+    return {name: names[array] if name.endswith("labels") else array for name, array in stored.items()}

@@ -1,0 +1,99 @@
+"""A stored run's model, ready to embed new images as the run embedded its test images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from dmlbench.data.catalog import CATALOG
+from dmlbench.data.images import open_colour, open_grey
+from dmlbench.data.own.photos import open_photo
+from dmlbench.data.resize import centre, resize_shorter_side
+from dmlbench.errors import InputError
+from dmlbench.files import user_path
+from dmlbench.models.backbone import Backbone, BackboneSpec
+from dmlbench.models.embedder import Embedder
+from dmlbench.models.head import Head
+from dmlbench.models.weights import resolve_backbone
+from dmlbench.store.lookup import damaged, find_run
+from dmlbench.store.record import Record
+
+_BATCH = 16
+
+
+class TrainedModel(Embedder):
+    """Calling it takes uint8 pixels of (batch, height, width[, 3]), or features if the run had no backbone."""
+
+    def __init__(self, backbone: Backbone | None, head: Head | None, record: Record) -> None:
+        super().__init__(backbone, head)
+        self.record = record
+
+    @torch.inference_mode()
+    def embed(self, images: Sequence[str | Path | Image.Image]) -> NDArray[np.float32]:
+        """A row for each file or Pillow image, not normalised."""
+        if not isinstance(self.backbone, Backbone):
+            raise InputError("This model learned from saved features. Call it on a tensor of those.")
+        if isinstance(images, str | Path | Image.Image) or not len(images):
+            raise InputError("Pass a list of one image or more.")
+        batches = (
+            np.stack([self._view(image) for image in images[at : at + _BATCH]]) for at in range(0, len(images), _BATCH)
+        )
+        return (
+            torch.cat([self(torch.from_numpy(batch).to(self.backbone.mean.device)) for batch in batches]).cpu().numpy()
+        )
+
+    def _view(self, image: str | Path | Image.Image) -> NDArray[np.uint8]:
+        protocol, grey = self.record.protocol, self.record.channels == 1
+        if not isinstance(image, Image.Image):
+            opener = open_photo if protocol["dataset"] not in CATALOG else open_grey if grey else open_colour
+            image = opener(str(user_path(image)))
+        side = round(protocol["image_size"] / protocol["centre_crop"])
+        resized = resize_shorter_side(image.convert("L" if grey else "RGB"), side, protocol["interpolation"])
+        return centre(resized, protocol["image_size"])
+
+
+def load_model(
+    folder: str | Path,
+    loss: str,
+    seed: int | None = None,
+    *,
+    dataset: str | None = None,
+    protocol: str | None = None,
+    weights: str | Path = "pretrained",
+) -> TrainedModel:
+    """A run's model, on the CPU and in evaluation mode.
+
+    A backbone that the run did not train is not stored with it. It comes from the hub, or from the file `weights`.
+    """
+    run, record = find_run(folder, loss, seed, dataset, protocol)
+    try:
+        state = {
+            name.removeprefix("model."): own
+            for name, own in load_file(run / "weights.safetensors").items()
+            if name.startswith("model.")
+        }
+    except (OSError, SafetensorError):
+        raise damaged(run, "weights.safetensors") from None
+    with torch.random.fork_rng(devices=[]):
+        backbone = _backbone(record, state, str(weights)) if record.channels else None
+        head = Head(state["head.weight"].shape[1], record.protocol["dim"]) if "head.weight" in state else None
+    model = TrainedModel(backbone, head, record)
+    model.load_state_dict(model.state_dict() | state)
+    return model.eval()
+
+
+def _backbone(record: Record, state: dict[str, Any], weights: str) -> Backbone:
+    name, size = record.protocol["backbone"], record.protocol["image_size"]
+    if any(key.startswith("backbone.") for key in state):
+        spec = BackboneSpec(name, record.channels, size)
+    elif weights == "pretrained" and record.written["weights_from"] == "file":
+        raise InputError(f"This run took the weights of {name} from a file. Pass it as weights=FILE.")
+    elif (spec := resolve_backbone(name, weights, record.channels, size)).weights != record.protocol["weights"]:
+        raise InputError(f"{spec.file} does not hold the weights that this run used. Pass those as weights=FILE.")
+    return Backbone(spec, record.environment["precision"])

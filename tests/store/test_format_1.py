@@ -1,0 +1,43 @@
+"""format-1/ was written by `dmlbench run` on generated images. Every later release must open it, as it is."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dmlbench
+from dmlbench.store.folder import OutputFolder
+from dmlbench.store.statements import load_statements
+from dmlbench.store.table import to_table
+from dmlbench.store.timings import load_timings
+
+STORED = Path(__file__).parent / "format-1"
+
+
+def test_the_tables_open_and_agree_with_the_records():
+    table, records = dmlbench.load_results(STORED), OutputFolder(STORED).latest()
+    assert (len(table), set(table["format"]), set(table["status"])) == (4, {1}, {"ok"})
+    columns = ["dataset", "loss", "seed", "protocol", "recall@1", "nmi", "map@r", "lr", "dim", "run"]
+    assert to_table(records, [False] * 4)[columns].equals(table[columns])
+    assert load_statements(STORED, table).claims[0].pairs[0] == ("ot_contrastive", "contrastive")
+    assert load_timings(STORED)["loss"].tolist() == ["proxy_anchor"]
+    assert dmlbench.compare(STORED, "none").differences["class_margin"].notna().all()
+    assert dmlbench.check(STORED / "results.csv", STORED).passed
+
+
+def test_the_embeddings_give_the_stored_scores_and_the_model_its_known_output():
+    row = dmlbench.load_results(STORED).set_index(["loss", "seed"]).loc["proxy_anchor", 0]
+    assert dmlbench.evaluate(**dmlbench.load_embeddings(STORED, "proxy_anchor"))["map@r"] == pytest.approx(row["map@r"])
+    image = Image.fromarray(np.arange(192, dtype=np.uint8).reshape(8, 8, 3))
+    assert dmlbench.load_model(STORED, "proxy_anchor").embed([image])[0] == pytest.approx(
+        [-0.05571, 0.2178, 0.11526, 0.001], abs=1e-4
+    )
+
+
+def test_a_table_of_a_later_format_is_refused(tmp_path):
+    table = dmlbench.load_results(shutil.copy(STORED / "results.csv", tmp_path))
+    table.assign(format=2).to_csv(tmp_path / "results.csv", index=False)
+    with pytest.raises(dmlbench.InputError, match="format 2, from a newer dmlbench"):
+        dmlbench.load_results(tmp_path)

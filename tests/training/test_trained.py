@@ -1,0 +1,40 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import dmlbench
+from dmlbench import InputError
+
+
+@pytest.fixture(scope="module", params=["all", "head"])
+def moved(request, tmp_path_factory, birds, tiny_resnet):
+    first = tmp_path_factory.mktemp("first")
+    settings = tiny_resnet | {"train": request.param, "centre_crop": 0.8, "interpolation": "bicubic"}
+    options = {"datasets": [f"cub200={birds}"], "losses": ["proxy_anchor"], "seeds": [3, 1], "jobs": 1, "device": "cpu"}
+    dmlbench.run(settings=settings, out=first, progress=False, **options)
+    return shutil.move(first, tmp_path_factory.mktemp("moved") / "out")
+
+
+@pytest.mark.parametrize("loss", ["none", "proxy_anchor"])
+def test_a_loaded_model_gives_the_embeddings_that_were_scored(moved, birds, tiny_resnet, loss):
+    stored = dmlbench.load_embeddings(moved, loss)
+    files = sorted(birds.glob("images/1*/*.jpg"))
+    assert stored["labels"].tolist() == [file.parent.name for file in files]
+    row = dmlbench.load_results(moved).set_index(["loss", "seed"]).loc[loss, 1]
+    assert dmlbench.evaluate(**stored)["map@r"] == row["map@r"]
+    model = dmlbench.load_model(moved, loss, weights=tiny_resnet["weights"])
+    np.testing.assert_allclose(model.embed(files), stored["embeddings"], atol=1e-4)
+
+
+def test_what_cannot_be_loaded_is_named(moved, tmp_path):
+    with pytest.raises(InputError, match="Pass it as weights=FILE"):
+        dmlbench.load_model(moved, "none")
+    with pytest.raises(InputError, match="Choose from: 3, 1"):
+        dmlbench.load_model(moved, "proxy_anchor", seed=0)
+    copy = shutil.copytree(moved, tmp_path / "copy")
+    for file in [*copy.glob("records/*/*.npz"), *copy.glob("records/*/*.safetensors")]:
+        file.write_bytes(file.read_bytes()[:100])
+    for load in (dmlbench.load_embeddings, dmlbench.load_model):
+        with pytest.raises(InputError, match="is missing or damaged"):
+            load(copy, "proxy_anchor")
