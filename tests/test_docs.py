@@ -10,6 +10,7 @@ import pytest
 
 from dmlbench.config.settings import Settings
 from dmlbench.config.suite import load_suite
+from dmlbench.harness.selection import select
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -31,6 +32,23 @@ def test_the_example_suite_means_what_the_page_says(tmp_path):
     hard = suite.spec_of("hard triplet")
     settings = suite.settings_of("cars196", hard, {})
     assert (hard.arguments, settings.lr, settings.steps, settings.train) == ({"mining": "hard"}, 3e-4, 2000, "head")
+
+
+@pytest.mark.parametrize("page", ["compare.md", "published.md", "tuning.md"])
+def test_the_other_example_suites_are_valid(page, tmp_path):
+    (tmp_path / "paper.csv").write_text(examples("published.md", "csv")[0])
+    (tmp_path / "suite.toml").write_text(examples(page, "toml")[0])
+    assert select(tmp_path / "suite.toml", None, None, None, None, claims=True).cells()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "results" / "README.md"]:
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], page
 
 
 def test_every_setting_is_documented():
