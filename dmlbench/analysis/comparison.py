@@ -89,6 +89,8 @@ def compare_summaries(summaries: list[Summary], baseline: str, metric: str, arti
 
 def known_metric(typed: str, rows: pd.DataFrame) -> str:
     metric = typed.strip().lower().replace("-", "_")
+    if not score_columns(rows):
+        raise InputError("No run has a score: all of them failed or diverged.")
     if metric not in score_columns(rows):
         raise unknown("metric", typed, score_columns(rows))
     return metric
@@ -134,11 +136,9 @@ def _why_apart(summary: Summary, having: list[Summary], baseline: str) -> str:
 
 
 def _ranks(summaries: list[Summary], metric: str) -> pd.DataFrame:
-    distinct = len({summary.name for summary in summaries}) == len(summaries)
-    means = {
-        summary.name if distinct else summary.title: summary.mean[metric]
-        for summary in summaries
-        if metric in summary.mean
-    }
+    """Each dataset counts once, by its latest protocol, and validation only if no test classes were scored."""
+    tested = [summary for summary in summaries if summary.rows["split"].iloc[0] == "test"]
+    latest = {summary.dataset: summary for summary in tested or summaries}
+    means = {summary.name: summary.mean[metric] for summary in latest.values() if metric in summary.mean}
     ranks = pd.DataFrame(means).dropna().rank(ascending=False)
     return ranks.assign(**{"mean rank": ranks.mean(axis=1)}).sort_values("mean rank", kind="stable")

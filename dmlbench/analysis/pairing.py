@@ -1,6 +1,6 @@
 """The difference between two losses under one protocol, seed by seed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -21,7 +21,11 @@ class Pairing:
 
     @property
     def estimate(self) -> Estimate:
-        return Estimate.of(self.differences)
+        """Recall moves by whole queries, so equal differences can come by chance, and prove no exact gap."""
+        estimate, queries = Estimate.of(self.differences), self.summary.by_loss[self.loss].get("queries")
+        if not estimate.freedom or queries is None or not queries.max() > 0:
+            return estimate
+        return replace(estimate, error=max(estimate.error, 1 / queries.max() / len(self.differences) ** 0.5))
 
     @property
     def p(self) -> float:
@@ -40,8 +44,14 @@ class Pairing:
         return "; ".join(remarks)
 
     def direction(self, corrected_p: float) -> int:
-        """1 if the loss is significantly higher, -1 if lower, and else 0."""
-        return 0 if not corrected_p < ALPHA else 1 if self.estimate.mean > 0 else -1
+        """1 if the loss is significantly higher, -1 if lower, and else 0.
+
+        A loss does not win on the runs that it survived, if it lost more than its rival.
+        """
+        sign = 0 if not corrected_p < ALPHA else 1 if self.estimate.mean > 0 else -1
+        ours, theirs = (self.summary.by_loss[loss]["recall@1"].isna().sum() for loss in (self.loss, self.baseline))
+        flattered = sign * (ours - theirs) * (-1 if self.measure in (COLLAPSES, OVERFITTING) else 1) > 0
+        return 0 if flattered else sign
 
 
 def pair(summary: Summary, loss: str, baseline: str, measure: str) -> Pairing:

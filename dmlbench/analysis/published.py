@@ -85,8 +85,8 @@ def _namesakes(run: "pd.Series[Any]", published: pd.DataFrame) -> pd.DataFrame:
 def _obstacles(summary: Summary, loss: str) -> list[str]:
     runs = summary.by_loss[loss]
     obstacles = ["altered data"] if runs["altered"].iloc[0] else []
-    # The mean of the runs that survived would flatter the recipe.
-    return obstacles + ([f"runs: {summary.runs(loss)}"] if runs["recall@1"].isna().any() else [])
+    # The runs that survived would flatter the recipe, and a collapsed one would widen the tolerance.
+    return obstacles + ([f"runs: {summary.runs(loss)}"] if (runs["status"] != "ok").any() else [])
 
 
 def _contrasts(run: "pd.Series[Any]", published: dict[Any, Any]) -> list[str]:

@@ -27,6 +27,7 @@ class Summary:
     rows: pd.DataFrame
     mean: pd.DataFrame
     spread: pd.DataFrame
+    stale: int
 
     @property
     def dataset(self) -> str:
@@ -102,7 +103,7 @@ def summarise(results: pd.DataFrame) -> Iterator[Summary]:
             by_loss = current.groupby("loss", sort=False)[score_columns(current) or ["recall@1"]]
             # The split shows in the name already.
             own = [setting for setting in own if not setting.startswith(("split ", "data "))]
-            yield Summary(_name(first, own), notes, current, by_loss.mean(), by_loss.std())
+            yield Summary(_name(first, own), notes, current, by_loss.mean(), by_loss.std(), stale)
 
 
 def current_summaries(results: pd.DataFrame) -> list[Summary]:

@@ -11,7 +11,7 @@ import pandas as pd
 from dmlbench.analysis.comparison import known_metric
 from dmlbench.analysis.summary import Summary, differing_settings, shown
 from dmlbench.analysis.table import Table, heading, points
-from dmlbench.config.settings import Settings
+from dmlbench.config.settings import Method, Settings
 from dmlbench.config.spec import parse_spec, spec_text
 from dmlbench.errors import InputError, unknown
 
@@ -46,11 +46,13 @@ class Sweep:
 
 def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
     everything = pd.concat(summary.rows for summary in summaries)
+    key, methods = key.removeprefix("loss."), []
     metric, rows = known_metric(metric, everything), []
     for summary in summaries:
         panel = _panel(summary, everything, key)
         for loss, runs in summary.by_loss.items():
             if (value := _value(runs.iloc[0], key)) is not None and metric in runs:
+                methods.append(_method(runs.iloc[0], key))
                 estimate = summary.estimate(loss, metric)
                 rows.append(
                     [
@@ -71,6 +73,7 @@ def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
             key,
             [*(name for name in Settings.model_fields if name in everything), *sorted(arguments)],
         )
+    found["loss"] = _told_apart(found, pd.DataFrame(methods).fillna("unset"))
     if found["value"].map(shown).nunique() < 2:
         raise InputError(
             f"Every run has {key} = {shown(found['value'].iloc[0])}. Vary it with `run --sweep {key}=A,B`."
@@ -81,9 +84,31 @@ def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
     return Sweep(key, metric, found.sort_values(["order", "value"], kind="stable").drop(columns="order"))
 
 
+def _method(run: "pd.Series[Any]", key: str) -> dict[str, str]:
+    """Everything of its method but the key. The sizes that a loss is supplied with follow from the protocol."""
+    held = {name: run.get(name) for name in (*Method.model_fields, "plugin")} | _arguments(run)
+    return {
+        name: shown(value) for name, value in held.items() if name not in (key, "num_classes", "dim", "embedding_size")
+    }
+
+
+def _told_apart(points: pd.DataFrame, methods: pd.DataFrame) -> list[str]:
+    """Runs under one label that differ in more than the key are not one curve."""
+    varies = methods.groupby([points["panel"], points["loss"]]).transform("nunique") > 1
+    return [
+        ", ".join([loss, *(f"{name}={value}" for name, value in methods.iloc[row][varies.iloc[row]].items())])
+        for row, loss in enumerate(points["loss"])
+    ]
+
+
+def _arguments(run: "pd.Series[Any]") -> dict[str, Any]:
+    of_miner = parse_spec(run["miner"]).arguments if run.get("miner") else {}
+    return json.loads(run.get("arguments") or "{}") | {f"miner.{name}": value for name, value in of_miner.items()}
+
+
 def _value(run: "pd.Series[Any]", key: str) -> Any:
-    if key not in Settings.model_fields:
-        return json.loads(run.get("arguments") or "{}").get(key)
+    if key not in Settings.model_fields or (key != "dim" and key in _arguments(run)):
+        return _arguments(run).get(key)
     value = run.get(key)
     if value is None or pd.isna(value) or value == "":
         return None
@@ -104,7 +129,11 @@ def _panel(summary: Summary, everything: pd.DataFrame, key: str) -> str:
 def _series(label: str, key: str) -> str:
     """The label without what it says of the key."""
     base, swept = re.fullmatch(r"(.*?)(?: \[(.*)\])?", label, re.DOTALL).groups("")  # type: ignore[union-attr]
-    kept = [part for part in re.split(r", (?=\w+=)", swept) if part and not part.startswith(f"{key}=")]
+    kept = [
+        part
+        for part in re.split(r", (?=[\w.]+=)", swept)
+        if part and not part.removeprefix("loss.").startswith(f"{key}=")
+    ]
     try:
         spec = parse_spec(base)
         if key in spec.arguments:

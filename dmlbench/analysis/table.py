@@ -106,6 +106,8 @@ def markdown(text: str) -> str:
 
 def _latex(text: str) -> str:
     escaped = "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+    # Else -- would be set as a dash, and !` as an inverted mark.
+    escaped = re.sub(r"(?<=[-`',!?])(?=[-`',])", "{}", escaped)
     return _PDFLATEX_LACKS.sub(lambda sign: f"(U+{ord(sign[0]):04X})", escaped)
 
 

@@ -33,8 +33,10 @@ def check_command(
     if accept:
         if against is None or dataset or loss or markdown or junit:
             raise InputError("--accept takes --against DIR, where the reference is to be kept, and no other option.")
-        print(f"Accepted as the reference: {', '.join(map(str, gate.accept(folder, against)))}")
+        print(f"Accepted as the reference. Wrote {', '.join(map(str, gate.accept(folder, against)))}")
         return
+    if tables := [file for file in (markdown, junit) if file and file.suffix == ".csv"]:
+        raise InputError(f"{tables[0]} would get Markdown or XML in place of a table. Choose another name.")
     verdict = gate.check(folder, against, datasets=dataset, losses=loss)
     print(verdict.table().plain())
     for file, text in ((markdown, verdict.table().markdown()), (junit, verdict.junit())):

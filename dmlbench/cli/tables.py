@@ -70,6 +70,9 @@ def print_timings(timings: pd.DataFrame, out: Path) -> None:
 def print_trials(trials: pd.DataFrame) -> None:
     rows = []
     for (dataset, loss), own in trials.groupby(["dataset", "loss"], sort=False):
+        if not own["best"].any():
+            rows.append([str(dataset), str(loss), "-", "-", "none scored", "left out of the tuned suite"])
+            continue
         best = own[own["best"]].iloc[0]
         values = ", ".join(f"{key}={shown(best[key])}" for key in trials.attrs["searched"][dataset, loss])
         ended = ", ".join(f"{count} {status}" for status, count in own["status"].value_counts().items())

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from dmlbench.cli import options
 
@@ -44,4 +44,8 @@ def time_command(
         device=device,
         out=out,
     )
-    print_timings(rows, out)
+    if len(rows):
+        print_timings(rows, out)
+    if failures := rows.attrs["failures"]:
+        print(*failures, sep="\n")
+        raise Exit(1)

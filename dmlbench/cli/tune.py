@@ -57,7 +57,8 @@ def tune_command(
         )
     folder = output_path(suite, out, "-tune")
     print_trials(rows)
-    print(f"Wrote {TRIALS_FILE}, its plots and {SUITE_FILE} in {folder}")
-    print(f"To score the test classes: dmlbench run {shlex.quote(str(folder / SUITE_FILE))}")
+    print(f"Wrote {TRIALS_FILE} and its plots in {folder}")
+    if rows["best"].any():
+        print(f"To score the test classes: dmlbench run {shlex.quote(str(folder / SUITE_FILE))}")
     if (rows["status"] == "failed").any():
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-from dmlbench.config.settings import Protocol, Settings
+from dmlbench.config.settings import Settings
 from dmlbench.config.spec import BASELINE, LossSpec, spec_text
 from dmlbench.config.suite import Suite
 from dmlbench.errors import InputError, unknown
@@ -50,7 +50,7 @@ def cells_of(
     cells: list[Cell] = []
     used: set[str] = set()
     for (entry, spec), swept in zip(grid, sweeps, strict=True):
-        own = {key: values for key, values in swept.items() if key in Protocol.model_fields or varies_with(spec, key)}
+        own = {key: values for key, values in swept.items() if varies_with(spec, key)}
         used |= own.keys()
         for values in _combinations(own, len(cells)):
             settings = {key: value for key, value in values.items() if key in Settings.model_fields}
@@ -71,9 +71,12 @@ def variant(spec: LossSpec, values: Mapping[str, Any], remark: str = "") -> Loss
     """The loss with those of `values` that are its arguments, labelled as in `triplet [lr=0.01, margin=0.2]`."""
     if spec.name == BASELINE or not (values or remark):
         return spec
-    arguments = spec.arguments | {key: value for key, value in values.items() if key not in Settings.model_fields}
-    remark = remark or ", ".join(f"{key}={value}" for key, value in values.items())
-    return replace(spec, label=f"{spec.label} [{remark}]", arguments=arguments, text=spec_text(spec.name, arguments))
+    own = {key.removeprefix("loss."): value for key, value in values.items() if key not in Settings.model_fields}
+    of_miner = {key.removeprefix("miner."): own.pop(key) for key in list(own) if key.startswith("miner.")}
+    miner = spec.miner and replace(spec.miner, arguments=spec.miner.arguments | of_miner)
+    arguments, remark = spec.arguments | own, remark or ", ".join(f"{key}={value}" for key, value in values.items())
+    text = spec_text(spec.name, arguments)
+    return replace(spec, label=f"{spec.label} [{remark}]", arguments=arguments, text=text, miner=miner)
 
 
 def _combinations(sweep: Sweep, earlier: int) -> Iterator[dict[str, Any]]:

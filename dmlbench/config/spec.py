@@ -73,5 +73,5 @@ def _call(text: str) -> tuple[str, dict[str, Any]] | None:
 def _literal(node: ast.expr) -> Any:
     # A shell eats the quotes of mining="hard", and TOML spells its booleans in lower case.
     if isinstance(node, ast.Name):
-        return {"true": True, "false": False}.get(node.id, node.id)
+        return {"true": True, "false": False, "inf": float("inf")}.get(node.id, node.id)
     return ast.literal_eval(node)

@@ -18,7 +18,7 @@ from dmlbench.files import user_path
 Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
 Tables = dict[str, dict[str, Any]]
 # What a [loss.NAME] table may hold beside settings.
-_OF_A_LOSS = {"spec": str, "miner": str, "sweep": dict, "space": dict, "on": dict}
+_OF_A_LOSS = {"spec": str, "miner": str, "folder": str, "sweep": dict, "space": dict, "on": dict}
 
 
 class _Written(Strict):
@@ -54,8 +54,12 @@ class Suite(_Written):
         """A label is a SPEC, or the name of a `[loss.NAME]` table that holds one."""
         label = label.strip()
         table = self._table(label, dataset)
-        folder = self.folder if label in self.listed or "spec" in table else "."
-        miner = replace(parse_spec(table["miner"]), folder=self.folder) if "miner" in table else None
+        folder = str(Path(self.folder, table.get("folder", "."))) if label in self.listed or "spec" in table else "."
+        miner = (
+            replace(parse_spec(table["miner"]), folder=str(Path(self.folder, table.get("folder", "."))))
+            if "miner" in table
+            else None
+        )
         return replace(parse_spec(table.get("spec", label)), label=label, folder=folder, miner=miner)
 
     def settings_of(self, dataset: str, loss: LossSpec, overrides: Mapping[str, Any]) -> Settings:
@@ -81,7 +85,8 @@ class Suite(_Written):
         return [self.settings, self.dataset.get(dataset, {}), own]
 
     def _table(self, name: str, dataset: str) -> dict[str, Any]:
-        table = self.loss.get(name, {})
+        spellings = (name, name.removeprefix("./"), f"./{name}")
+        table = next((self.loss[spelling] for spelling in spellings if spelling in self.loss), {})
         return overlay(table, table.get("on", {}).get(dataset, {}))
 
 

@@ -1,15 +1,19 @@
 """From a loss as it was named to one that can be built: its code, and every argument."""
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, count
 from typing import Any
 
+import torch
+
 from dmlbench import losses
 from dmlbench.config.settings import Settings
-from dmlbench.config.spec import BASELINE, LossSpec, parse_spec
+from dmlbench.config.spec import BASELINE, LossSpec, parse_spec, spec_text
 from dmlbench.errors import InputError, unknown
 from dmlbench.losses.plugins.building import (
     SUPPLIED,
@@ -58,7 +62,7 @@ class Resolver:
         stem = stem if stem.isidentifier() else "unnamed"
         labels = chain([stem], (f"{stem}_{number}" for number in count(2)))
         label = next(label for label in labels if label not in (*self._objects, *losses.REGISTRY, BASELINE))
-        self._objects[label] = LossSpec(label, label, {}, label, plugin=object_plugin(loss))
+        self._objects[label] = LossSpec(label, label, {}, spec_text(stem, _literals(loss)), plugin=object_plugin(loss))
         return label
 
     def _with_code(self, spec: LossSpec, kind: str) -> LossSpec:
@@ -75,6 +79,18 @@ class Resolver:
                 raise unknown("loss", target, [*losses.REGISTRY, *sorted(installed.names)])
             target = f"{installed[target].module}:{installed[target].attr}"
         return replace(spec, plugin=self._named(target, spec.folder))
+
+
+def _literals(loss: object) -> dict[str, Any]:
+    """What tells one instance of a class from another in a table."""
+    held = (
+        loss.keywords if isinstance(loss, partial) else {} if isinstance(loss, type) else getattr(loss, "__dict__", {})
+    )
+    return {name: value for name, value in held.items() if _is_scalar(value) and name[0] != "_" and name != "training"}
+
+
+def _is_scalar(value: object) -> bool:
+    return type(value) in (bool, int, float, str)
 
 
 def complete_spec(spec: LossSpec, num_classes: int, dim: int) -> LossSpec:
@@ -107,7 +123,14 @@ def with_sizes(spec: LossSpec, num_classes: int, dim: int) -> LossSpec:
             raise InputError(f"{spec.label}: leave {name} out. It is supplied, to fit the labels and the embeddings.")
         if name not in parameters and not takes_any_keyword(definition):
             raise unknown(f"{spec.name} argument", name, parameters)
-    arguments = spec.arguments | supplied
+    # A base class's defaults are left out, as its subclass may pass others.
+    own = inspect.signature(definition).parameters if spec.plugin and parameters else {}
+    defaults = {
+        name: each.default
+        for name, each in own.items()
+        if _is_scalar(each.default) and each.kind != each.POSITIONAL_ONLY
+    }
+    arguments = defaults | spec.arguments | supplied
     if not takes_any_keyword(definition):
         for name, parameter in parameters.items():
             if parameter.default is parameter.empty and name not in arguments:
@@ -146,9 +169,23 @@ def parameter_names(spec: LossSpec) -> list[str]:
 
 def varies_with(spec: LossSpec, key: str) -> bool:
     """Whether a setting outside the protocol, or an argument, can change this loss's runs."""
+    owner, _, argument = key.rpartition(".")
+    if owner == "miner":
+        return spec.miner is not None and varies_with(spec.miner, f"loss.{argument}")
+    has_it = argument in spec.arguments or argument in parameter_names(spec)
     if key not in Settings.model_fields:
-        return key in spec.arguments or key in parameter_names(spec)
+        return has_it and owner in ("", "loss")
+    if has_it and key not in SUPPLIED:
+        raise InputError(
+            f"{key} is both a setting and an argument of {spec.label}. For the argument, write loss.{key}."
+        )
     return key != "proxy_lr" or spec.plugin is not None or "num_classes" in parameter_names(spec)
+
+
+def has_parameters(spec: LossSpec, dim: int) -> bool:
+    with torch.random.fork_rng(devices=[]), suppress(PluginError), running(spec):
+        return any(each.requires_grad for each in build(with_sizes(spec, 2, dim)).parameters())
+    return False
 
 
 def may_learn(completed: LossSpec) -> bool:

@@ -4,10 +4,11 @@ import logging
 import pickle
 import socket
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, Self
@@ -19,6 +20,7 @@ from dmlbench.harness.crew import POLL_SECONDS, Crew, Errand
 
 _RETRIES = 3
 _CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 120
 
 
 class Cluster:
@@ -32,6 +34,7 @@ class Cluster:
         if self._connected_here:
             _connect(ray, address)
         self._jobs, self.code = jobs, dict[str, str]()
+        self._shared: set[object] = set()
         try:
             self._choose_nodes(device)
         except BaseException:
@@ -60,8 +63,11 @@ class Cluster:
         )
         self.remark = f"Ray: {len(self._nodes)} of {len(nodes)} nodes are alike, with {self.machine.hardware}"
 
-    def require_shared(self, folders: Iterable[Path], inputs: Iterable[str]) -> None:
+    def require_shared(self, folders: Collection[Path], inputs: Collection[str]) -> None:
         """Every node must see these very `folders`, and have the `inputs`."""
+        if self._shared.issuperset(wanted := [*folders, *inputs]):
+            return
+        self._shared.update(wanted)
         with ExitStack() as stack:
             paths = {path: path for path in inputs}
             for folder in folders:
@@ -101,8 +107,15 @@ class Cluster:
                 self._ray.cancel(task, force=True)
 
     def _on_each_node(self, errand: Errand, gpus: int) -> dict[str, Any]:
-        futures = {node: self._submit(errand, [node], gpus) for node in self._nodes}
-        futures = {node: self._future(task) for node, task in futures.items()}
+        """A node that has died, or stays too busy to answer, is not used from here on."""
+        tasks = {node: self._submit(errand, [node], gpus) for node in self._nodes}
+        answered, silent = self._ray.wait(list(tasks.values()), num_returns=len(tasks), timeout=_ANSWER_SECONDS)
+        for task in silent:
+            self._ray.cancel(task, force=True)
+        futures = {node: self._future(task) for node, task in tasks.items() if task in answered}
+        self._nodes = {node: self._nodes[node] for node in futures}
+        if not futures:
+            raise InputError(f"No node of the Ray cluster was free for {_ANSWER_SECONDS} s. Try again when one is.")
         for node, future in futures.items():
             if fault := future.exception():
                 raise InputError(
@@ -149,16 +162,17 @@ def _connect(ray: Any, address: str) -> None:
         ) from None
 
 
-_crews: dict[str, Crew] = {}
-
-
 def _relay(errand: Errand, device: str, code: dict[str, str]) -> Any:
-    """Ray keeps a worker for later tasks, and the worker keeps its crew."""
-    if device not in _crews:
-        _crews[device] = Crew([device], 1, code)
-    _crews[device].code = code
-    [(_, future)] = _crews[device].carry_out([errand], lambda share: None)
+    """Ray keeps a worker for later tasks. It keeps its crew too, unless the next task may be given another GPU."""
+    with nullcontext(_lasting_crew()) if device == "cpu" else Crew([device], 1, {}) as crew:
+        crew.code = code
+        [(_, future)] = crew.carry_out([errand], lambda share: None)
     return future.result()
+
+
+@cache
+def _lasting_crew() -> Crew:
+    return Crew(["cpu"], 1, {})
 
 
 def _unseal(sealed: bytes, *rest: Any) -> Any:

@@ -56,7 +56,8 @@ def run(
         to_do = len(plan.to_do)
         executor.console.print(f"{len(plan.runs)} runs: {to_do} to do, {len(plan.runs) - to_do} reused")
         plan.out.request(run.record for run in plan.runs)
-        write_statements(plan.out.path, selection.statements)
+        with plan.out.lock:
+            write_statements(plan.out.path, suite, selection.statements)
         table = executor.carry_out(plan)
     with plan.out.lock:
         if summaries := list(summarise(table)):

@@ -8,7 +8,7 @@ from dmlbench.errors import InputError
 from dmlbench.harness.arguments import Loss, Resolver, complete_spec, with_sizes
 from dmlbench.losses import soundness
 from dmlbench.losses.plugins.building import build
-from dmlbench.losses.plugins.importing import running
+from dmlbench.losses.plugins.importing import PluginError, running
 
 
 def verify(loss: Loss, *, miner: str | None = None) -> list[soundness.Finding]:
@@ -24,5 +24,8 @@ def verify(loss: Loss, *, miner: str | None = None) -> list[soundness.Finding]:
     def sized(num_classes: int, dim: int) -> nn.Module:
         return build(with_sizes(spec, num_classes, dim))
 
-    with running(spec):
-        return soundness.verify(sized)
+    try:
+        with running(spec):
+            return soundness.verify(sized)
+    except PluginError as fault:
+        raise InputError(str(fault).removeprefix("InputError: ")) from None

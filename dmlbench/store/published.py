@@ -30,9 +30,10 @@ def read_published(file: Path) -> pd.DataFrame:
     metrics = sheet.cells["metric"].str.lower().str.replace(r"^r@", "recall@", regex=True).str.replace("-", "_")
     known = metrics.str.fullmatch(r"recall@[1-9]\d*|nmi|map@r|r_precision")
     sheet.refuse(~known, "metric", "is none of recall@K, nmi, map@r and r_precision")
+    sheet.cells["embedding_dim"] = sheet.cells["embedding_dim"].replace("", "0")
     table = sheet.cells[[*_REQUIRED, *_DESCRIPTION]].assign(
         dataset=sheet.cells["dataset"].str.lower(),
-        embedding_dim=sheet.numbers("embedding_dim").fillna(0).astype(int),
+        embedding_dim=sheet.whole_numbers("embedding_dim"),
         metric=metrics,
         percent=percent,
         sd=spread.where(kinds == "sd").fillna(0),
@@ -42,11 +43,15 @@ def read_published(file: Path) -> pd.DataFrame:
 
 
 def published_rows(own: Iterable[dict[str, Any]] = ()) -> pd.DataFrame:
-    """The bundled rows, and a user's `own`, which replace those of a source of the same name."""
+    """The bundled rows, and a user's `own`."""
     bundled, added = read_published(BUNDLED_RESULTS / "published.csv").assign(own=False), pd.DataFrame(list(own))
     if added.empty:
         return bundled
-    return pd.concat([added.assign(own=True), bundled[~bundled["source_id"].isin(added["source_id"])]])
+    if taken := sorted(set(added["source_id"]) & set(bundled["source_id"])):
+        raise InputError(
+            f"{taken[0]} is a bundled source, and your rows would be cited as its. Choose another source_id."
+        )
+    return pd.concat([added.assign(own=True), bundled], ignore_index=True)
 
 
 def published_sources() -> pd.DataFrame:

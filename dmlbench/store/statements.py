@@ -1,17 +1,20 @@
 """A suite's claims and recipes, kept with its runs so that a reader need not have the suite file."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+from pydantic import TypeAdapter
 
 from dmlbench.config.bundled import BUNDLED
 from dmlbench.config.statements import Statements
 from dmlbench.config.suite import Suite, load_suite
 from dmlbench.errors import InputError
-from dmlbench.files import write_json
+from dmlbench.files import write_text
 from dmlbench.store.published import published_rows, read_published, rows_of
 
 _FILE = Path("records", "statements.json")
+_BY_SUITE = TypeAdapter(dict[str, Statements])
 
 
 def statements_of(suite: Suite) -> Statements:
@@ -25,23 +28,34 @@ def statements_of(suite: Suite) -> Statements:
     return Statements.checked({"claims": suite.claims, "recipes": suite.recipes, "own_rows": own})
 
 
-def write_statements(folder: Path, statements: Statements) -> None:
-    """A suite that states nothing leaves what an earlier one stated."""
-    if statements != Statements():
-        write_json(folder / _FILE, statements.model_dump(mode="json"))
+def write_statements(folder: Path, suite: str | Path, statements: Statements) -> None:
+    """By suite, as the runs of several may gather in one folder."""
+    kept = {}
+    with suppress(InputError):
+        kept = _kept(folder)
+    kept.pop(Path(suite).stem, None)
+    write_text(folder / _FILE, _BY_SUITE.dump_json(kept | {Path(suite).stem: statements}, indent=1).decode() + "\n")
 
 
 def load_statements(folder: Path, results: pd.DataFrame, suite: str | Path | None = None) -> Statements:
-    """Those of `suite`; else those kept in the folder; else, for a table on its own, those of its bundled suite."""
+    """Those of `suite`; else those kept in the folder; else, for a table on its own, those of its bundled suites."""
     if suite is not None:
         return statements_of(load_suite(suite))
-    if (folder / _FILE).is_file():
-        try:
-            return Statements.model_validate_json((folder / _FILE).read_bytes())
-        except ValueError:
-            raise InputError(f"{folder / _FILE} is damaged. Repeat `dmlbench run`, or pass --suite.") from None
-    family = family_of(results)
-    return statements_of(load_suite(family)) if family in BUNDLED else Statements()
+    families = [name for name in dict.fromkeys(results.get("suite", [])) if name in BUNDLED]
+    parts = list(_kept(folder).values()) or [statements_of(load_suite(name)) for name in families]
+    merged = {
+        name: [one for part in reversed(parts) for one in getattr(part, name)] for name in Statements.model_fields
+    }
+    return Statements.checked(
+        {name: [one for at, one in enumerate(found) if one not in found[:at]] for name, found in merged.items()}
+    )
+
+
+def _kept(folder: Path) -> dict[str, Statements]:
+    try:
+        return _BY_SUITE.validate_json((folder / _FILE).read_bytes()) if (folder / _FILE).is_file() else {}
+    except ValueError:
+        raise InputError(f"{folder / _FILE} is damaged. Repeat `dmlbench run`, or pass --suite.") from None
 
 
 def family_of(results: pd.DataFrame) -> str:

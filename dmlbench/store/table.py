@@ -93,16 +93,36 @@ def load_results(folder: str | Path) -> pd.DataFrame:
         "error": "",
         "loss_name": table["loss"].str.partition("(")[0],
     }
+    absent["split"] = table["protocol"].str.startswith("validation").map({True: "validation", False: "test"})
     if "backbone" in table:
         # The table was written before these settings existed.
-        absent |= {name: _cell(default) for name, default in PROTOCOL_DEFAULTS.items()}
+        absent = {name: _cell(default) for name, default in PROTOCOL_DEFAULTS.items()} | absent
     table = table.assign(**{name: value for name, value in absent.items() if name not in table})
     scored = table["status"].isin(("ok", "collapsed"))
     sheet.refuse(scored & table["recall@1"].isna(), "status", "says that it was scored, but it has no recall@1")
     table.loc[~scored, score_columns(table)] = float("nan")
     repeated = table[~table["stale"]].duplicated(_KEY)
     sheet.refuse(repeated, "seed", "repeats an earlier row of that protocol, dataset and loss. Keep one of them")
+    _refuse_mixtures(sheet, table[~table["stale"]])
     return table.reset_index(drop=True)
+
+
+def _refuse_mixtures(sheet: Sheet, current: pd.DataFrame) -> None:
+    """Rows that would be averaged must have been made alike. dmlbench's own are; pasted ones may not be."""
+    spellings = current["dataset"].groupby(current["dataset"].str.lower()).transform("first")
+    sheet.refuse(current["dataset"] != spellings, "dataset", "is spelt in another letter case on an earlier line")
+    for key, names in ((_KEY[:2], ("altered", *PROTOCOL_DEFAULTS)), (_KEY[:3], ("arguments", *Method.model_fields))):
+        firsts = current.groupby(key, sort=False).cumcount().eq(0)
+        for name in (name for name in names if name in sheet.cells):
+            unlike = ~firsts & ~current.duplicated([*key, name])
+            sheet.refuse(unlike, name, f"differs from an earlier row of that {key[-1]}. Keep one kind of row")
+
+
+def _is_dictionary(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text or "{}"), dict)
+    except ValueError:
+        return False
 
 
 def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
@@ -115,6 +135,8 @@ def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
     if name in _NUMBERS:
         numbers = sheet.numbers(name)
         return numbers.astype(int) if (numbers % 1 == 0).all() and name not in _AMOUNTS else numbers
+    if name == "arguments":
+        sheet.refuse(~sheet.cells[name].map(_is_dictionary), name, 'is not JSON, such as {"margin": 0.2}')
     if name == "seed":
         return sheet.whole_numbers(name)
     return sheet.choices(name, STATUSES) if name == "status" else sheet.cells[name]

@@ -43,6 +43,8 @@ def load_timings(folder: Path) -> pd.DataFrame:
         **{name: sheet.numbers(name) for name in _AMOUNTS if name in sheet.cells},
         **{name: sheet.whole_numbers(name) for name in _COUNTS if name in sheet.cells},
     )
+    if "floor_ratio" in table:
+        sheet.refuse(table["floor_ratio"] <= 0, "floor_ratio", "is not above zero")
     absent: dict[str, Any] = _UNSTATED | {"loss_name": table["loss"].str.partition("(")[0]}
     return table.assign(**{name: value for name, value in absent.items() if name not in table}).reset_index(drop=True)
 

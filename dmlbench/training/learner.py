@@ -17,6 +17,15 @@ from dmlbench.models.head import Head
 from dmlbench.streams import stream
 from dmlbench.training.adam import Adam
 from dmlbench.training.job import Job
+from dmlbench.training.loss_state import (
+    containers,
+    held_state,
+    refuse_unowned_parameters,
+    restore_held_state,
+    same_items,
+)
+
+_STEPS_INSPECTED = 3
 
 
 class Learner(nn.Module):
@@ -38,6 +47,7 @@ class Learner(nn.Module):
             Adam(self.model.head.named_parameters("head"), settings.lr, settings.weight_decay),
             Adam(self.loss.named_parameters("loss"), settings.proxy_lr, 0),
         ]
+        self._containers = containers(self.loss)
         self._best: dict[str, Tensor] = {}
         if trains and settings.select == "best_epoch":
             self._best = {f"best/{name}": tensor.clone() for name, tensor in self.state_dict().items()}
@@ -57,6 +67,8 @@ class Learner(nn.Module):
             raise TypeError(f"A loss must return one number as a tensor, and this one returned {got}.")
         # Hand-written losses often return a constant for a batch that has nothing to teach.
         if value.requires_grad:
+            if self.job.loss.plugin and step < _STEPS_INSPECTED:
+                refuse_unowned_parameters(value, self)
             value.backward()
         elif value != 0:
             raise RuntimeError("The loss has no gradient. Compute it from the embeddings with torch, without detach.")
@@ -82,19 +94,25 @@ class Learner(nn.Module):
         _write(file, self.state_dict())
 
     def save_checkpoint(self, file: Path, curve: Tensor) -> None:
-        """The schedule and the random streams follow from the step, which is the length of `curve`."""
-        _write(file, self._changing() | {"curve": curve})
+        """The schedule and the random streams follow from the step, which is the length of `curve`.
+
+        A loss whose state no checkpoint can hold gets none: starting again gives the same bits.
+        """
+        if same_items(containers(self.loss), self._containers):
+            _write(file, self._changing() | held_state(self.loss) | {"curve": curve})
 
     def load_checkpoint(self, file: Path) -> Tensor:
         """Restore the state, and return the loss curve so far."""
         saved = load_file(file)
         for name, tensor in self._changing().items():
             tensor.copy_(saved[name])
+        restore_held_state(self.loss, saved, self.device)
         return saved["curve"]
 
     def _changing(self) -> dict[str, Tensor]:
         moments = {name: own for each in self._optimisers for name, own in each.state.items()}
-        return self.state_dict() | moments | self._best
+        of_loss = {name: own.detach() for name, own in self.loss.named_parameters("loss")}
+        return self.model.state_dict(prefix="model.") | of_loss | moments | self._best
 
     def _reseed(self, purpose: str, step: int = 0) -> None:
         seed = int(stream(self.job.seed, purpose, step).integers(2**63))

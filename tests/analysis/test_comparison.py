@@ -62,3 +62,19 @@ def test_the_interval_over_classes_shows_a_gain_that_one_class_makes(tmp_path):
     found = compare(saved(tmp_path, table), "base").differences.iloc[0]
     assert found["margin"] == 0
     assert found["class_margin"] == pytest.approx(stats.t.ppf(0.975, 4) * stats.sem([0, 0, 0, 0, 0.5]))
+
+
+def test_no_loss_wins_on_its_survivors_or_by_one_query_twice(tmp_path):
+    table = scores_table({"base": [0.5] * 6, "shaky": [0.6, 0.601, 0.602, *["diverged"] * 3], "hair": [0.501] * 2})
+    found = compare(saved(tmp_path, table.assign(queries=1000)), "base").differences.set_index("loss")
+    assert found["p_holm"]["shaky"] < 0.05 < found["p"]["hair"]
+    assert set(found["verdict"]) == {"undecided"}
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [("lr", [0.1, 0.2]), ("select", ["last", "best_epoch"]), ("dataset", ["x", "X"]), ("arguments", ["a=1"] * 2)],
+)
+def test_unlike_rows_under_one_name_are_refused(tmp_path, column, values):
+    with pytest.raises(InputError, match=f"line .: {column} = "):
+        compare(saved(tmp_path, scores_table({"a": [0.5, 0.6]}).assign(**{column: values})), "a")

@@ -7,6 +7,7 @@ import pytest
 from benchmarks.gate_rates import coverage, gate_rates, smallest_drops
 from dmlbench import InputError, check, load_results
 from dmlbench.analysis.gate.check import accept
+from dmlbench.losses import REGISTRY
 from dmlbench.store.bundled import BUNDLED_RESULTS
 from tests.made_up import saved, scores_table
 
@@ -41,8 +42,9 @@ def test_shared_seeds_are_identical_or_changed(gate):
 def test_a_steady_drop_fails_when_paired_though_it_is_within_the_spread(gate):
     assert gate(shifted(0.007))["a"].startswith("FAILED: Recall@1 dropped 0.7 points")
     for other in ({"hardware": "another CPU"}, {"seeds": FRESH}):
-        assert gate(shifted(0.007, **other))["a"].startswith("passed")
-        assert gate(shifted(0.03, **other))["a"].startswith("FAILED")
+        theirs = scores_table(REFERENCE, hardware="a CPU")
+        assert gate(shifted(0.007, **other), theirs)["a"].startswith("passed")
+        assert gate(shifted(0.03, **other), theirs)["a"].startswith("FAILED")
 
 
 @pytest.mark.parametrize("score", ["recall@1", "map@r", "nmi"])
@@ -62,9 +64,9 @@ def test_a_reference_without_spread_still_passes_the_same_and_fails_a_drop(gate,
 
 
 def test_an_unsteady_loss_is_not_held_to_the_spread_of_steady_ones(gate):
-    reference = scores_table(REFERENCE | {"wild": 0.7 + 20 * (SCORES - 0.9)})
-    ours = scores_table({"a": SCORES[:3], "b": SCORES[:3], "wild": [0.55] * 3}, FRESH)
-    assert gate(ours, reference)["wild"].startswith("passed: Recall@1 -15.8")
+    reference = scores_table(REFERENCE | {"wild": 0.7 + 10 * (SCORES - 0.9)})
+    ours = scores_table({"a": SCORES[:3], "b": SCORES[:3], "wild": [0.63] * 3}, FRESH)
+    assert gate(ours, reference)["wild"].startswith("passed: Recall@1 -7.4")
 
 
 def test_what_is_missing_fails_and_what_is_new_is_not_checked(gate):
@@ -74,7 +76,8 @@ def test_what_is_missing_fails_and_what_is_new_is_not_checked(gate):
     assert found["b"].startswith("FAILED: missing")
     assert found["all"].startswith("FAILED: missing: no current run of omniglot")
     assert found["c"].startswith("not checked")
-    assert list(gate(ours, losses=["a"])) == ["a"]
+    assert found["stale runs"] == "not checked: 3 were left out"
+    assert list(gate(ours, losses=["a"])) == ["a", "stale runs"]
 
 
 @pytest.mark.parametrize("status", ["collapsed", "diverged", "failed"])
@@ -82,6 +85,33 @@ def test_more_bad_runs_than_the_reference_fail(gate, status):
     ours = scores_table({"a": [0.9, status, 0.9]})
     assert gate(ours, scores_table({"a": [0.9] * 3}))["a"].startswith(f"FAILED: seed 1 {status}")
     assert gate(ours, ours)["a"].startswith("passed")
+
+
+def test_neither_a_collapsed_run_in_the_reference_nor_narrowing_blinds_the_gate(gate):
+    assert gate(shifted(0.04, seeds=FRESH), scores_table({"a": [*SCORES[:9], "collapsed"]}))["a"].startswith("FAILED")
+    whole, narrowed = (gate(shifted(0.03, seeds=FRESH), shifted(0), losses=only)["a"] for only in (None, ["a"]))
+    assert whole == narrowed
+
+
+def test_a_pretrained_baseline_may_differ_by_rounding_only(gate):
+    theirs = scores_table({"none": [0.7]}, hardware="a CPU", weights="1f")
+    for score, outcome in ((0.695, "passed"), (0.685, "FAILED")):
+        assert gate(scores_table({"none": [score]}, hardware="another", weights="1f"), theirs)["none"].startswith(
+            outcome
+        )
+
+
+def test_a_reference_too_unsteady_to_show_a_drop_is_no_pass(gate):
+    with pytest.raises(InputError, match=r"Nothing could be checked.*vary too much"):
+        gate(scores_table({"a": [0.5]}, [9]), scores_table({"a": [0.5, 0.6]}))
+
+
+def test_the_default_timings_pass_the_bundled_ones_and_every_loss_can_fail(tmp_path):
+    bundled = pd.read_csv(BUNDLED_RESULTS / "timings" / "timings.csv")
+    default = bundled[bundled["loss"].isin(REGISTRY) & bundled["batch"].isin([32, 128, 512, 2048])]
+    assert check(saved(tmp_path, default, name="timings.csv")).passed
+    slower = check(saved(tmp_path, default.assign(floor_ratio=2 * default["floor_ratio"]), name="timings.csv"))
+    assert {found.subject for found in slower.findings if found.outcome == "FAILED"} == set(REGISTRY)
 
 
 def test_another_protocol_is_refused(gate):

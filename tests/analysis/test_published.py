@@ -8,7 +8,7 @@ from dmlbench.analysis.published import beside_published
 from dmlbench.analysis.summary import current_summaries
 from dmlbench.config.suite import load_suite
 from dmlbench.store.published import published_rows, published_sources, read_published, rows_of
-from dmlbench.store.statements import statements_of
+from dmlbench.store.statements import load_statements, statements_of, write_statements
 from tests.made_up import saved, scores_table
 
 OWN = "source_id,method,dataset,metric,percent,spread,spread_kind\nme2027,Ours,glyphs,recall@1,90.5,0.2,sd\n"
@@ -68,8 +68,9 @@ def test_any_departure_is_named_and_gives_no_verdict(tmp_path, change, reason):
     assert row["reason"].startswith(reason)
 
 
-def test_survivors_of_a_divergence_reproduce_nothing(tmp_path):
-    row = recall_row(tmp_path, "roth2020", followed("roth2020", "margin 1.2", [0.63, "diverged"]))
+@pytest.mark.parametrize("status", ["diverged", "collapsed"])
+def test_a_recipe_that_lost_a_run_reproduces_nothing(tmp_path, status):
+    row = recall_row(tmp_path, "roth2020", followed("roth2020", "margin 1.2", [0.63, status]))
     assert row["verdict"] == "not comparable"
 
 
@@ -117,3 +118,16 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     (tmp_path / "c.csv").write_text(OWN.replace("90.5", "0.905"))
     with pytest.raises(InputError, match=r"line 2.*looks like a fraction"):
         read_published(tmp_path / "c.csv")
+
+
+def test_a_users_rows_cannot_pass_for_a_bundled_source(tmp_path):
+    (tmp_path / "paper.csv").write_text(OWN.replace("me2027", "roth2020"))
+    with pytest.raises(InputError, match="is a bundled source"):
+        published_rows(read_published(tmp_path / "paper.csv").to_dict("records"))
+
+
+def test_a_folder_keeps_the_recipes_of_each_suite_that_ran_in_it(tmp_path):
+    for suite in ("roth2020", "zeroshot", "quick", "zeroshot"):
+        write_statements(tmp_path, suite, statements_of(load_suite(suite)))
+    kept = load_statements(tmp_path, pd.DataFrame())
+    assert (len(kept.recipes), len(kept.claims)) == (16 + 9, 6)

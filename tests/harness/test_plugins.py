@@ -15,8 +15,9 @@ from dmlbench.harness.arguments import Resolver, complete_spec
 from dmlbench.losses.plugins.building import build
 from dmlbench.losses.plugins.importing import PluginError, running
 from dmlbench.training.learner import Learner
+from dmlbench.training.run import run_job
 from tests.losses.support import clustered
-from tests.made_up import plan
+from tests.made_up import plan, ready_job
 
 FILES = {
     "mine.py": """
@@ -51,6 +52,29 @@ FILES = {
             time.sleep(600)
 
         ready = Softmax(5, 6)
+
+        def enclosing(num_classes, dim):
+            inner = Softmax(num_classes, dim)
+            return lambda embeddings, labels: inner(embeddings, labels)
+
+        class Plain:
+            def __init__(self, dim, listed=False):
+                self.weight = torch.nn.Parameter(torch.ones(dim))
+                self.weights = [torch.nn.Parameter(torch.ones(dim))] if listed else [self.weight]
+
+            def __call__(self, embeddings, labels):
+                return (embeddings * self.weights[0]).square().mean()
+
+        class Remembering(torch.nn.Module):
+            def __init__(self, dim, in_list=False):
+                super().__init__()
+                self.register_buffer("queue", torch.zeros(0, dim))
+                self.calls, self.seen, self.in_list = 0, [], in_list
+
+            def forward(self, embeddings, labels):
+                self.calls, self.queue = self.calls + 1, torch.cat([self.queue, embeddings.detach()])
+                self.seen += [1] * self.in_list
+                return (embeddings - self.queue.mean(0)).square().mean() * (self.calls + len(self.seen))
         """,
     "helper.py": "SCALE = 2.0",
     "unrelated.py": "",
@@ -97,7 +121,8 @@ def test_pmls_losses_and_miners_work_as_they_are():
         "pytorch_metric_learning.losses:TripletMarginLoss(margin=0.3)", "pytorch_metric_learning.miners:BatchHardMiner"
     )
     assert value(mined) == pml.TripletMarginLoss(0.3)(x, labels, BatchHardMiner()(x, labels)).item()
-    assert resolved("pytorch_metric_learning.losses:ArcFaceLoss").arguments == {"num_classes": 5, "embedding_size": 6}
+    arguments = resolved("pytorch_metric_learning.losses:ArcFaceLoss").arguments
+    assert arguments == {"margin": 28.6, "scale": 64, "num_classes": 5, "embedding_size": 6}
 
 
 def test_an_entry_point_gives_a_plug_in_a_name(project, monkeypatch):
@@ -203,6 +228,60 @@ def test_a_grid_trains_saves_and_repeats_plug_ins_and_survives_a_broken_and_an_e
     assert 0 < (saved["loss.layer.weight"] - start).abs().max() < 1
 
 
-def test_a_plug_in_is_timed(project):
-    rows = dmlbench.time_losses(["mine.py:Softmax"], batch=[8], dim=[4], classes=9, seconds=0, progress=False)
+def test_a_plug_in_is_timed_though_another_raises(project):
+    names = ["mine.py:broken", "mine.py:Softmax"]
+    rows = dmlbench.time_losses(names, batch=[8], dim=[4], classes=9, seconds=0, progress=False)
     assert rows[["loss", "kind", "proxies"]].iloc[0].tolist() == ["mine.py:Softmax", "autograd", 9]
+    assert "line 25" in rows.attrs["failures"][0]
+
+
+def test_modules_resolve_as_in_python_and_one_loaded_by_its_path_is_hashed(project):
+    (project / "lib").mkdir()
+    (project / "lib" / "helper.py").write_text("SCALE = 100")
+    lines = [
+        "import sys, runpy",
+        "sys.path.insert(0, 'lib')",
+        "import helper",
+        "more = runpy.run_path('tools/deep.py')",
+    ]
+    (project / "odd.py").write_text("\n".join([*lines, "def loss(x, y): return x.sum() * 0 + helper.SCALE"]))
+    before = resolved("odd.py:loss")
+    assert value(before) == 100
+    (project / "tools" / "deep.py").write_text("SHIFT = 1")
+    assert resolved("odd.py:loss").plugin.fingerprint != before.plugin.fingerprint
+
+
+def trained(loss, folder, report=lambda share: None):
+    job = ready_job(folder, loss, steps=4, checkpoint_seconds=0, image_size=8, split="validation")
+    with running(job.loss):
+        return run_job(job, folder, "cpu", report), load_file(folder / "weights.safetensors")
+
+
+def test_parameters_outside_a_module_are_trained_or_refused(project):
+    assert "loss.its_inner.layer.weight" in trained("mine.py:enclosing", project / "a")[1]
+    assert (trained("mine.py:Plain", project / "b")[1]["loss.its_weight"] != 1).all()
+    with pytest.raises(PluginError, match="would never be trained"):
+        trained("mine.py:Plain(listed=True)", project / "c")
+
+
+@pytest.mark.parametrize(
+    ("loss", "resumed_from"), [("mine.py:Remembering", 2), ("mine.py:Remembering(in_list=True)", 0)]
+)
+def test_a_loss_that_remembers_resumes_to_the_same_bits(project, loss, resumed_from):
+    def interrupt(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained(loss, project / "stopped", interrupt)
+    (outcome, weights), (_, expected) = trained(loss, project / "stopped"), trained(loss, project / "whole")
+    assert outcome.resumed_from_step == resumed_from
+    torch.testing.assert_close(weights, expected, rtol=0, atol=0)
+
+
+def test_verify_takes_a_spec_and_refuses_a_loss_that_needs_larger_batches(project):
+    (project / "big.py").write_text("def loss(x, y, k=50): return x.topk(k, 0).values.mean()")
+    with pytest.raises(InputError, match="works on 128 rows"):
+        dmlbench.verify("big.py:loss")
+    [finding] = dmlbench.verify("big.py:loss(k=999)")
+    assert (finding.verdict, "big.py:1" in finding.detail) == ("fault", True)

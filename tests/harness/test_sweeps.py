@@ -88,3 +88,12 @@ def test_by_a_protocol_setting_spans_protocols_but_differences_do_not(tmp_path, 
     assert capsys.readouterr().out.count("glyphs, test classes  b") == 2
     assert (tmp_path / f"recall@1-by-{key}.png").stat().st_size
     assert compare(tmp_path, "a").differences["difference"].tolist() == pytest.approx([0.1, 0.2])
+
+
+def test_runs_that_differ_in_more_than_the_key_are_not_one_curve(tmp_path):
+    tables = [
+        scores_table({f"triplet [margin={margin}]": [0.5]}, arguments=json.dumps({"margin": margin}), lr=rate)
+        for margin, rate in ((0.1, 0.01), (0.2, 0.5))
+    ]
+    points = sweep_of(current_summaries(load_results(saved(tmp_path, *tables))), "margin", "recall@1").points
+    assert points["loss"].tolist() == ["triplet, lr=0.01", "triplet, lr=0.5"]

@@ -10,7 +10,7 @@ from dmlbench.config.suite import load_suite
 from dmlbench.data.load import load_task
 from dmlbench.harness.selection import select
 from dmlbench.harness.tuning.search import _studies
-from dmlbench.harness.tuning.suite_file import tuned_suite
+from dmlbench.harness.tuning.suite_file import is_as_written, tuned_suite
 from tests.made_up import write_cub
 
 SMALL = {"steps": 2, "batch_size": 8, "image_size": 8}
@@ -125,3 +125,24 @@ def test_tuning_reads_no_test_image_and_resumes_to_the_same_trials(tmp_path):
     assert stamps == {file: file.stat().st_mtime_ns for file in stamps}
     with pytest.raises(InputError, match="listed images are missing"):
         dmlbench.run(tmp_path / "out" / "tuned.toml", out=tmp_path / "test")
+
+
+def test_a_plug_ins_own_parameters_and_arguments_are_searched_and_its_module_stays_a_module(tmp_path, monkeypatch):
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "pkg" / "mine.py").write_text(
+        "import torch\nclass Loss(torch.nn.Linear):\n  search_space = {'weight_decay': (0, 1)}\n"
+        "  def __init__(self, weight_decay=0.2): super().__init__(1, 1)"
+    )
+    monkeypatch.chdir(tmp_path)
+    selection = select("quick", None, ["pkg.mine:Loss"], None, {"backbone_lr": 1e-5})
+    [study] = _studies(selection, 1, False)
+    assert answer(study, lambda values: 0).values == {"lr": 3e-3, "proxy_lr": 0.3, "loss.weight_decay": 0.2}
+    [best] = answer(study, lambda values: 1).cells
+    assert 0 < best.loss.arguments["weight_decay"] < 1
+    assert (best.settings.weight_decay, best.settings.backbone_lr) == (0, 1e-5)
+    (tuned := tmp_path / "pkg" / "tuned.toml").write_text(tuned_suite(selection, [study], "A test"))
+    monkeypatch.chdir(tmp_path.parent)
+    assert select(tuned, None, None, None, None).cells()[0].loss.plugin.fingerprint == best.loss.plugin.fingerprint
+    assert is_as_written(tuned)
+    tuned.write_text(tuned.read_text() + "# mine")
+    assert not is_as_written(tuned)

@@ -10,7 +10,7 @@ from dmlbench.analysis.gate.findings import NOT_CHECKED, Finding, Verdict
 from dmlbench.analysis.gate.scores import check_scores
 from dmlbench.analysis.gate.timings import GROUP, check_timings
 from dmlbench.analysis.labels import find_loss
-from dmlbench.analysis.summary import current_summaries, summarise
+from dmlbench.analysis.summary import current_summaries
 from dmlbench.config.suite import load_suite
 from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
@@ -20,6 +20,8 @@ from dmlbench.store.statements import family_of, statements_of
 from dmlbench.store.table import write_table
 from dmlbench.store.tables import Tables, load_tables
 from dmlbench.store.timings import TIMINGS, merged_timings
+
+_REPLACED = "results-replaced.csv"
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,16 @@ def check(
     if against is not None and user_path(against).resolve() == user_path(folder).resolve():
         raise InputError(f"{folder} cannot fail against itself. Give --against another folder.")
     reference = _bundled(ours) if against is None else _Reference(str(against), load_tables(against))
-    ours, theirs = (_narrowed(tables, reference.tables, datasets, losses) for tables in (ours, reference.tables))
+    _refuse_unknown(reference.tables, datasets or [], losses or [])
+    ours, theirs = (_narrowed(tables, datasets, losses) for tables in (ours, reference.tables))
     findings = []
     if ours.results is not None and theirs.results is not None:
-        findings += check_scores(current_summaries(ours.results), current_summaries(theirs.results), reference.optional)
+        summaries = current_summaries(ours.results), current_summaries(theirs.results)
+        findings += check_scores(*summaries, reference.optional, losses or ())
     else:
         findings.append(_absent("scores", RESULTS, ours.results is None))
     if ours.timings is not None and theirs.timings is not None:
-        findings += check_timings(ours.timings, theirs.timings)
+        findings += check_timings(ours.timings, theirs.timings, variants_needed=against is not None)
     else:
         findings.append(_absent(GROUP, TIMINGS, ours.timings is None))
     if all(finding.outcome == NOT_CHECKED for finding in findings):
@@ -63,12 +67,13 @@ def check(
 def accept(folder: str | Path, reference: str | Path) -> list[Path]:
     """Make the folder's current rows the reference, and return the files written.
 
-    Scores are replaced whole. Timings of other hardware or shapes are kept.
+    Scores are replaced whole; if that drops a loss or a dataset, the earlier table is kept beside them. Timings
+    of other hardware or shapes are kept.
     """
     ours, target = load_tables(folder), user_path(reference)
     if target.suffix == ".csv" or target.is_file():
         raise InputError(f"{target} must be a folder, which will hold {RESULTS} and {TIMINGS}.")
-    if (target / "records").exists():
+    if (target / "records").exists() or target.resolve() == ours.folder.resolve():
         raise InputError(f"{target} holds runs of its own. Keep the reference in another folder.")
     # Reading them first refuses files of these names that are someone else's.
     earlier = load_tables(target) if any((target / name).exists() for name in (RESULTS, TIMINGS)) else None
@@ -78,11 +83,17 @@ def accept(folder: str | Path, reference: str | Path) -> list[Path]:
         if failed := int((rows["status"] == "failed").sum()):
             raise InputError(f"{failed} runs in {folder} failed. Repeat `dmlbench run` before you accept it.")
         tables[target / RESULTS] = rows
+        if earlier and earlier.results is not None and not _losses(earlier.results) <= _losses(rows):
+            tables = {target / _REPLACED: earlier.results} | tables
     if ours.timings is not None:
         tables[target / TIMINGS] = merged_timings(earlier.timings if earlier else None, ours.timings)
     for file, table in tables.items():
         write_table(file, table)
     return list(tables)
+
+
+def _losses(results: pd.DataFrame) -> set[tuple[str, str]]:
+    return set(zip(results["dataset"], results["loss"], strict=True))
 
 
 def _bundled(ours: Tables) -> _Reference:
@@ -109,29 +120,22 @@ def _family_by_protocol(results: pd.DataFrame, folders: dict[str, Path]) -> str:
     return ""
 
 
-def _narrowed(
-    tables: Tables, reference: Tables, datasets: Sequence[str] | None, losses: Sequence[str] | None
-) -> Tables:
-    results, timings = tables.results, tables.timings
+def _refuse_unknown(reference: Tables, datasets: Sequence[str], losses: Sequence[str]) -> None:
+    tables = [table for table in (reference.results, reference.timings) if table is not None]
     for kind, wanted in (("dataset", datasets), ("loss", losses)):
-        known = {
-            name
-            for table in (reference.results, reference.timings)
-            if table is not None
-            for name in table.get(kind, [])
-        }
-        for name in wanted or []:
+        known = sorted({name for table in tables for name in table.get(kind, [])})
+        for name in wanted:
             if find_loss(name, known) is None:
-                raise unknown(f"{kind} of the reference", name, sorted(known))
-    if results is not None and datasets:
-        results = results[results["dataset"].isin(datasets)]
-    if losses:
-        results, timings = (
-            None if table is None else table[[find_loss(loss, losses) is not None for loss in table["loss"]]]
-            for table in (results, timings)
-        )
-    if results is not None and not any(summarise(results)) and (datasets or losses):
-        raise InputError(f"{tables.folder} has no current run of {', '.join([*(datasets or []), *(losses or [])])}.")
+                raise unknown(f"{kind} of the reference", name, known)
+
+
+def _narrowed(tables: Tables, datasets: Sequence[str] | None, losses: Sequence[str] | None) -> Tables:
+    """Scores keep every loss, as each one's spread is steadied by the others'."""
+    results, timings = tables.results, tables.timings
+    if results is not None and datasets and (results := results[results["dataset"].isin(datasets)]).empty:
+        raise InputError(f"{tables.folder} has no run on {', '.join(datasets)}.")
+    if timings is not None and losses:
+        timings = timings[[find_loss(loss, losses) is not None for loss in timings["loss"]]]
     return Tables(tables.folder, results, timings)
 
 

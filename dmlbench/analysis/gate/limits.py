@@ -1,5 +1,6 @@
 """How far a mean score may fall below a reference's by chance."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,16 +11,17 @@ from scipy.special import ndtri
 from dmlbench.analysis.statistics import Estimate
 
 # The chance of a false alarm that each score may spend, over all losses and datasets. Recall@1 gets most, as that
-# is where a small drop must be seen. With the paired tests they come to 0.8%.
-ALARM_RATES = {"recall@1": 0.005, "map@r": 0.0005, "nmi": 0.0005}
+# is where a small drop must be seen. With the paired tests they come to about 0.8%.
+_ALARM_RATES = defaultdict(lambda: 2e-5, {"recall@1": 0.005, "map@r": 0.0005, "nmi": 0.0005})
 _PAIRED_SHARE = 1 / 3
 # A smaller drop is never a regression, however steady. k-means alone moves NMI by a point.
-LEAST_DROPS = {"recall@1": 0.005, "map@r": 0.005, "nmi": 0.02}
+_LEAST_DROPS = defaultdict(lambda: 0.005, {"nmi": 0.02})
 # The other losses' spread counts for at most this many seeds, and not at all for a loss that is far less steady.
 _BORROWED_SEEDS = 9
 _UNLIKE_VARIANCE = 5
-# For a reference of one seed, which has no spread.
-ASSUMED_SPREAD = 0.01
+# For a reference of one seed, which has no spread. It is typical of Recall@1, and doubled for the other scores.
+ASSUMED_SPREAD = 0.005
+_KNOWN = 10**6
 
 Scores = NDArray[np.float64]
 
@@ -31,7 +33,7 @@ class Spread:
     assumed: bool = False
 
 
-def spreads(reference: Mapping[str, Scores]) -> dict[str, Spread]:
+def spreads(reference: Mapping[str, Scores], score: str = "recall@1") -> dict[str, Spread]:
     """Each loss's variance over seeds, steadied by that of the other losses.
 
     A few seeds give a poor variance. Variances are pooled on the logit scale, where a score's spread no longer
@@ -50,7 +52,7 @@ def spreads(reference: Mapping[str, Scores]) -> dict[str, Spread]:
         if total := freedom + borrowed:
             found[loss] = Spread(float(freedom * variance + borrowed * prior) / total, total)
         else:
-            found[loss] = Spread(ASSUMED_SPREAD**2, _BORROWED_SEEDS, assumed=True)
+            found[loss] = Spread((ASSUMED_SPREAD * (1 if score == "recall@1" else 2)) ** 2, _KNOWN, assumed=True)
     return found
 
 
@@ -75,14 +77,19 @@ class Limit:
 def by_spread(ours: Scores, theirs: Scores, spread: Spread, score: str, tests: int) -> Limit:
     error = (spread.variance * (1 / len(ours) + 1 / len(theirs))) ** 0.5
     drop = Estimate(float(theirs.mean() - ours.mean()), error, spread.freedom)
-    return _limit(drop, score, ALARM_RATES[score] / tests)
+    return _limit(drop, score, _ALARM_RATES[score] / tests)
 
 
 def by_pairs(drops: Scores, score: str, tests: int) -> Limit:
     """Catches a drop that is the same in every seed, even where it is small beside the spread."""
-    return _limit(Estimate.of(drops), score, _PAIRED_SHARE * ALARM_RATES[score] / tests)
+    return _limit(Estimate.of(drops), score, _PAIRED_SHARE * _ALARM_RATES[score] / tests)
+
+
+def by_rounding(ours: Scores, theirs: Scores, score: str) -> Limit:
+    """For a pretrained baseline, which has no randomness, and differs between machines by rounding alone."""
+    return Limit(float(theirs.mean() - ours.mean()), 2 * _LEAST_DROPS[score], 2 * _LEAST_DROPS[score])
 
 
 def _limit(drop: Estimate, score: str, tail: float) -> Limit:
-    allowed = max(drop.margin(tail), LEAST_DROPS[score])
+    allowed = max(drop.margin(tail), _LEAST_DROPS[score])
     return Limit(drop.mean, allowed, allowed + float(ndtri(0.95)) * drop.error)

@@ -6,21 +6,26 @@ import numpy as np
 import pandas as pd
 
 from dmlbench.analysis.gate.findings import FAILED, NOT_CHECKED, PASSED, Finding
-from dmlbench.analysis.gate.limits import ALARM_RATES, ASSUMED_SPREAD, Spread, by_pairs, by_spread, spreads
+from dmlbench.analysis.gate.limits import ASSUMED_SPREAD, Spread, by_pairs, by_rounding, by_spread, spreads
 from dmlbench.analysis.labels import find_loss
 from dmlbench.analysis.summary import Summary, differing_settings, protocol_difference
 from dmlbench.analysis.table import heading, points
 from dmlbench.config.settings import Method
+from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError
 
 _ENVIRONMENT = ("device", "hardware", "threads", "precision", "kernel_switches", "libraries")
 _METHOD = ("loss_name", "arguments", "plugin", "miner", *Method.model_fields)
 # A spreadsheet keeps 15 digits.
 _SAME = 1e-12
+# A test that could miss a larger drop than this is no check.
+_BLIND_FROM = 0.2
 
 
-def check_scores(ours: list[Summary], reference: list[Summary], optional: Collection[str] = ()) -> list[Finding]:
-    """The `optional` losses of the reference may be absent."""
+def check_scores(
+    ours: list[Summary], reference: list[Summary], optional: Collection[str] = (), only: Collection[str] = ()
+) -> list[Finding]:
+    """The `optional` losses of the reference may be absent. With `only`, no other loss is gated."""
     twins = {theirs: next((mine for mine in ours if _same_protocol(mine, theirs)), None) for theirs in reference}
     _refuse_other_protocols(ours, twins)
     tests = sum(len(theirs.by_loss) for theirs, mine in twins.items() if mine)
@@ -29,7 +34,7 @@ def check_scores(ours: list[Summary], reference: list[Summary], optional: Collec
         if mine is None:
             findings.append(Finding(theirs.name, "all", FAILED, f"missing: no current run of {theirs.title}"))
         else:
-            findings += _check_protocol(mine, theirs, tests, optional)
+            findings += _check_protocol(mine, theirs, tests, optional, only)
     unmatched = [mine for mine in ours if mine not in twins.values()]
     return findings + [
         Finding(mine.name, "all", NOT_CHECKED, f"the reference lacks {mine.title}") for mine in unmatched
@@ -56,13 +61,17 @@ def _refuse_other_protocols(ours: list[Summary], twins: dict[Summary, Summary | 
         raise InputError(f"The reference is of another protocol: it has {there}, and these results {here}.")
 
 
-def _check_protocol(mine: Summary, theirs: Summary, tests: int, optional: Collection[str]) -> Iterator[Finding]:
-    scores = [score for score in ALARM_RATES if score in theirs.mean and score in mine.rows]
+def _check_protocol(
+    mine: Summary, theirs: Summary, tests: int, optional: Collection[str], only: Collection[str]
+) -> Iterator[Finding]:
+    scores = [score for score in theirs.mean.columns if score in mine.rows]
+    # A collapsed run is gated by its count. In a spread it would hide any drop.
+    sound = {loss: _ok(rows) for loss, rows in theirs.by_loss.items()}
     spread = {
-        score: spreads({loss: rows[score].dropna().to_numpy() for loss, rows in theirs.by_loss.items()})
+        score: spreads({loss: rows[score].dropna().to_numpy() for loss, rows in sound.items()}, score)
         for score in scores
     }
-    names = {loss: find_loss(loss, mine.by_loss) for loss in theirs.by_loss}
+    names = {loss: find_loss(loss, mine.by_loss) for loss in theirs.by_loss if not only or find_loss(loss, only)}
     for loss, name in names.items():
         if name is None and loss in optional:
             yield Finding(mine.name, loss, NOT_CHECKED, "only `run --claims` runs it")
@@ -73,71 +82,82 @@ def _check_protocol(mine: Summary, theirs: Summary, tests: int, optional: Collec
             outcome, detail = _check_loss(mine.by_loss[name], theirs.by_loss[loss], of_loss, tests)
             yield Finding(mine.name, name, outcome, detail)
     for loss in mine.by_loss:
-        if loss not in names.values():
+        if loss not in names.values() and not only:
             yield Finding(mine.name, loss, NOT_CHECKED, "the reference lacks it")
-    for score in ALARM_RATES:
-        if score not in scores:
-            yield Finding(mine.name, "all", NOT_CHECKED, f"{heading(score)} is not in both tables")
+    if alone := sorted({*mine.mean.columns, *theirs.mean.columns} - set(scores)):
+        yield Finding(mine.name, "all", NOT_CHECKED, f"only one table has {', '.join(map(heading, alone))}")
+    if mine.stale:
+        yield Finding(mine.name, "stale runs", NOT_CHECKED, f"{mine.stale} were left out")
+
+
+def _ok(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["status"] == "ok"]
 
 
 def _check_loss(ours: pd.DataFrame, theirs: pd.DataFrame, spread: dict[str, Spread], tests: int) -> tuple[str, str]:
     bad, allowed_bad = (rows["status"][rows["status"] != "ok"] for rows in (ours, theirs))
-    if len(bad) > len(allowed_bad) or (spread and ours["recall@1"].isna().all()):
+    if len(bad) > len(allowed_bad) or (spread and len(bad) == len(ours)):
         seeds = ", ".join(f"seed {seed} {status}" for seed, status in bad.items())
         return FAILED, f"{seeds}; the reference has {len(allowed_bad)} of {len(theirs)} runs that are not ok"
     if not spread:
-        return NOT_CHECKED, "the reference has no scored run of it"
+        return NOT_CHECKED, "the reference has no ok run of it"
+    ours, theirs, columns = _ok(ours), _ok(theirs), list(spread)
     shared = [seed for seed in ours.index if seed in theirs.index]
     paired = [seed for seed in shared if not _differing(ours.loc[[seed]], theirs.loc[[seed]], _ENVIRONMENT)]
-    columns = list(spread)
-    identical = bool(shared) and np.allclose(
+    if shared and np.allclose(
         ours.loc[shared, columns], theirs.loc[shared, columns], rtol=0, atol=_SAME, equal_nan=True
-    )
-    if identical and len(shared) == len(ours):
-        return PASSED, f"identical on {_seeds(len(shared))}"
-    if identical:
-        ours, basis = ours.drop(index=shared), f"identical on {_seeds(len(shared))}, the others by the spread"
+    ):
+        basis = f"identical on {_seeds(len(shared))}"
+        if len(shared) == len(ours):
+            return PASSED, basis
+        ours, paired, basis = ours.drop(index=shared), [], f"{basis}, the others by the spread"
     elif paired:
-        basis = f"changed on {_seeds(len(paired))} in the same environment"
+        recorded = all("hardware" in rows for rows in (ours, theirs))
+        where = " in the same environment" if recorded else ", environment not recorded"
+        basis = f"changed on {_seeds(len(paired))}{where}"
     else:
         cause = f"other {', '.join(_differing(ours, theirs, _ENVIRONMENT))}" if shared else "other seeds"
         basis = f"{cause}, so judged by the reference's spread"
     if changed := _differing(ours, theirs, _METHOD):
         basis += f"; {', '.join(changed)} changed"
-    broken, changes = _changes(ours, theirs, [] if identical else paired, spread, tests)
-    return FAILED if broken else PASSED, f"{'; '.join(changes)}; {basis}"
+    outcome, changes = _changes(ours, theirs, paired, spread, tests)
+    return outcome, f"{'; '.join(changes)}; {basis}"
 
 
 def _changes(
     ours: pd.DataFrame, theirs: pd.DataFrame, paired: list[int], spread: dict[str, Spread], tests: int
-) -> tuple[bool, list[str]]:
-    """Whether any score dropped, and what to say of each."""
-    dropped, changes = False, []
+) -> tuple[str, list[str]]:
+    """The outcome, and what to say of the scores."""
+    dropped, remarks, blind = [], [], False
+    fixed = ours["loss_name"].iloc[0] == BASELINE and ours.iloc[0].get("weights", "random") != "random"
     for score, own_spread in spread.items():
         if ours[score].isna().all():
-            changes.append(f"{heading(score)} not checked: it is empty")
+            remarks.append(f"{heading(score)} not checked: it is empty")
             continue
-        limit = by_spread(ours[score].dropna().to_numpy(), theirs[score].dropna().to_numpy(), own_spread, score, tests)
-        limits = [limit]
-        if len(drops := (theirs[score] - ours[score]).loc[paired].dropna()) > 1:
-            limits.insert(0, by_pairs(drops.to_numpy(), score, tests))
-        if broken := next((each for each in limits if each.broken), None):
-            dropped = True
-            changes.append(
+        mine, before = (rows[score].dropna().to_numpy() for rows in (ours, theirs))
+        limit = by_rounding(mine, before, score) if fixed else by_spread(mine, before, own_spread, score, tests)
+        drops = (theirs[score] - ours[score]).loc[paired].dropna()
+        limits = [by_pairs(drops.to_numpy(), score, tests)] if len(drops) > 1 else []
+        if broken := next((each for each in [*limits, limit] if each.broken), None):
+            dropped.append(
                 f"{heading(score)} dropped {points(broken.drop)} points, where {points(broken.allowed)} is allowed"
             )
         elif score == "recall@1":
-            changes.append(f"Recall@1 {points(-limit.drop, '+')} (would detect a drop of {points(limit.detected)})")
-    if any(each.assumed for each in spread.values()):
-        changes.append(f"the reference has one seed, so a spread of {points(ASSUMED_SPREAD)} is assumed")
-    return dropped, changes
+            blind = limit.detected > _BLIND_FROM
+            remarks.append(f"Recall@1 {points(-limit.drop, '+')} (would detect a drop of {points(limit.detected)})")
+    if not fixed and any(each.assumed for each in spread.values()):
+        remarks.append(f"the reference has one seed, so a spread of {points(ASSUMED_SPREAD)} is assumed")
+    if len(dropped) > 1:
+        dropped = [dropped[0], f"so did {', '.join(text.partition(' ')[0] for text in dropped[1:])}"]
+    if blind and not dropped:
+        return NOT_CHECKED, [*remarks, "the reference's seeds are too few, or vary too much"]
+    return FAILED if dropped else PASSED, dropped + remarks
 
 
 def _differing(ours: pd.DataFrame, theirs: pd.DataFrame, names: Collection[str]) -> list[str]:
-    def values(rows: pd.DataFrame, name: str) -> set[object]:
-        return set(rows[name].dropna()) if name in rows else set()
-
-    return [name for name in names if values(ours, name) != values(theirs, name)]
+    """Of those that both tables record."""
+    both = [name for name in names if name in ours and name in theirs]
+    return [name for name in both if set(ours[name].dropna()) != set(theirs[name].dropna())]
 
 
 def _seeds(count: int) -> str:

@@ -13,7 +13,8 @@ _MACHINE = ["device", "hardware", "threads"]
 _SHAPE = ["batch", "dim", "per_class", "proxies"]
 
 
-def check_timings(ours: pd.DataFrame, reference: pd.DataFrame) -> Iterator[Finding]:
+def check_timings(ours: pd.DataFrame, reference: pd.DataFrame, variants_needed: bool = True) -> Iterator[Finding]:
+    """`dmlbench time` times a variant only when asked, so the bundled reference does not demand them."""
     ours, reference = _own_latest(ours), _own_latest(reference)
     for machine, rows in ours.groupby(_MACHINE, sort=False):
         theirs = reference[(reference[_MACHINE] == list(machine)).all(axis=1)]
@@ -23,9 +24,11 @@ def check_timings(ours: pd.DataFrame, reference: pd.DataFrame) -> Iterator[Findi
                 dict.fromkeys(f"{row.hardware} (threads: {row.threads})" for row in reference.itertuples())
             )
             detail = f"other hardware: {hardware} (threads: {threads}) here, and {known or 'none'} in the reference"
-            yield Finding(GROUP, "all", NOT_CHECKED, detail)
+            recorded = hardware and reference["hardware"].any()
+            yield Finding(GROUP, "all", NOT_CHECKED, detail if recorded else "one table does not record its hardware")
             continue
-        for loss in dict.fromkeys([*theirs["loss"], *rows["loss"]]):
+        needed = [loss for loss in theirs["loss"] if variants_needed or "(" not in loss]
+        for loss in dict.fromkeys([*needed, *rows["loss"]]):
             yield Finding(GROUP, loss, *_check_loss(rows[rows["loss"] == loss], theirs[theirs["loss"] == loss]))
 
 
@@ -40,7 +43,7 @@ def _check_loss(ours: pd.DataFrame, theirs: pd.DataFrame) -> tuple[str, str]:
     both = ours.merge(theirs, on=_SHAPE, suffixes=("", "_before"))
     slowdowns = (both["floor_ratio"] / both["floor_ratio_before"]).dropna()
     if slowdowns.empty:
-        return NOT_CHECKED, "the reference has no floor_ratio at these shapes"
+        return NOT_CHECKED, "no shape has a floor_ratio in both tables"
     worst = both.loc[slowdowns.nlargest(1).index].iloc[0]
     detail = (
         f"floor_ratio is at worst {slowdowns.max():.2f} times the reference's, at batch {worst['batch']} and dim"

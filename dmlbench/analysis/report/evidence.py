@@ -54,13 +54,17 @@ def gather(
         own = read_published(user_path(published)).to_dict("records")
         kept = [row for row in statements.own_rows if row["source_id"] not in {mine["source_id"] for mine in own}]
         statements = statements.model_copy(update={"own_rows": (*kept, *own)})
+    beside = beside_published(summaries, statements)
+    if published is not None and not beside["source"].isin({row["source_id"] for row in own}).any():
+        losses = ", ".join(f"{loss} on {summary.dataset}" for summary in summaries for loss in summary.by_loss)
+        raise InputError(f"No row of {published} has the method, dataset and metric of a run. The runs are {losses}.")
     return Evidence(
         tables.folder,
         summaries,
         tables.timings,
         _comparison(summaries, baseline, metric, Artifacts(tables.folder)),
         judge(statements.claims, summaries),
-        beside_published(summaries, statements),
+        beside,
         _gate(given, against),
     )
 

@@ -43,7 +43,9 @@ def sections(evidence: Evidence) -> dict[str, dict[str, Table]]:
         "Scores": {name: summary.table(interval=True) for name, summary in zip(names, summaries, strict=True)},
         "Differences": dict(zip(("differences", "ranks"), compared, strict=False)),
         "Claims": {
-            f"claim-{place}": claim.table() for place, claim in enumerate(evidence.claims, 1) if claim.judgements
+            f"claim-{place}": claim.table()
+            for place, claim in enumerate(evidence.claims, 1)
+            if claim.judgements or claim.not_run
         },
         "Published": {name: published_table(rows, title) for name, (title, rows) in published.items() if len(rows)},
         "Regression gate": {} if isinstance(evidence.gate, str) else {"gate": evidence.gate.table()},
@@ -82,7 +84,8 @@ def _differences(comparison: Comparison | str) -> str:
         return comparison
     lines = [f"Against {comparison.baseline}, on {heading(comparison.metric)}:"]
     for (name, _), rows in comparison.differences.groupby(["name", "protocol"], sort=False):
-        by_verdict = [f"{verdict}: {', '.join(own['loss'])}" for verdict, own in rows.groupby("verdict")]
+        named = rows["loss"] + (" (" + rows["remark"] + ")").where(rows["remark"] != "", "")
+        by_verdict = [f"{verdict}: {', '.join(own)}" for verdict, own in named.groupby(rows["verdict"])]
         lines.append(f"{name}. {'. '.join(text[0].upper() + text[1:] for text in by_verdict)}.")
     return "\n".join(lines)
 
@@ -103,8 +106,9 @@ def claims_overview(claims: list[JudgedClaim], summaries: list[Summary]) -> Tabl
         cells: dict[str, dict[Summary, str]] = {}
         for found in judged.judgements:
             pairing = found.pairing
-            text = f"{found.verdict} ({points(pairing.estimate.mean, '+')})"
+            said = "; ".join(filter(None, [points(pairing.estimate.mean, "+"), pairing.remark()]))
+            text = f"{found.verdict} ({said})"
             cells.setdefault(f"{pairing.loss} against {pairing.baseline}", {})[pairing.summary] = text
         for pair, texts in (cells or {"": {}}).items():
-            rows.append([judged.title, pair, *(texts.get(summary, "not run") for summary in summaries)])
+            rows.append([judged.title, pair, *(texts.get(summary, "not judged") for summary in summaries)])
     return Table("Do the claims hold?", ["claim", "losses", *(summary.name for summary in summaries)], rows)

@@ -60,7 +60,8 @@ def time_losses(
     """Time forward and backward of each loss (by default all) at each shape, and return the new rows.
 
     `per_class` is a number of rows or "ragged", `classes` the number of proxies of a proxy loss, and `seconds`
-    the least time spent on one loss and shape. The rows are added to timings.csv in `out`.
+    the least time spent on one loss and shape. The rows are added to timings.csv in `out`. A plug-in that raises
+    does not stop the others, and is named in `attrs["failures"]`.
     """
     resolver = Resolver(tuple(REGISTRY) if losses is None else losses, miner)
     given: dict[str, Any] = {"losses": resolver.labels, "batch": batch, "dim": dim}
@@ -72,25 +73,25 @@ def time_losses(
     folder, devices = user_path(out), find_devices(device)
     errands = _errands(options, resolver, peers)
     check_timings_usable(folder)
-    rows = []
+    rows: list[dict[str, Any]] = []
+    failures: dict[str, str] = {}
     with Crew(devices[:1], 1, {}) as crew, Stage("Timing", Console(stderr=True, quiet=not progress)) as stage:
         try:
             for errand, future in crew.carry_out(errands, stage.advance_to):
                 if fault := future.exception():
                     spec, shape, *_ = errand.arguments
-                    cause = (
-                        f". {fault}"
-                        if isinstance(fault, PluginError)
-                        else f", perhaps for lack of memory. {fault!r:.300}"
-                    )
-                    raise InputError(
-                        f"{spec.label} could not be timed at batch {shape.batch} and dim {shape.dim}{cause}"
-                    )
+                    where = f"{spec.label} could not be timed at batch {shape.batch} and dim {shape.dim}"
+                    if not isinstance(fault, PluginError):
+                        raise InputError(f"{where}, perhaps for lack of memory. {fault!r:.300}")
+                    failures.setdefault(spec.label, f"{where}. {fault}")
+                    continue
                 rows += future.result()
         finally:
+            table = pd.DataFrame(rows)
             if rows:
-                add_timings(folder, table := pd.DataFrame(rows))
+                add_timings(folder, table)
                 write_timing_plot(folder, table)
+    table.attrs["failures"] = list(failures.values())
     return table
 
 

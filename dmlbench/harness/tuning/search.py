@@ -10,7 +10,7 @@ import pandas as pd
 from dmlbench.analysis.plots.style import save_plot, styles_of
 from dmlbench.analysis.plots.sweeps import draw_trials
 from dmlbench.config.cells import dataset_name
-from dmlbench.config.settings import FOLDS, Count, Strict
+from dmlbench.config.settings import FOLDS, Count, Method, Strict
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.suite import Seeds
 from dmlbench.errors import InputError, require_extra
@@ -26,7 +26,7 @@ require_extra("tomli_w", "tune")
 
 from dmlbench.harness.tuning.space import space_of  # noqa: E402
 from dmlbench.harness.tuning.study import OPENING_TRIALS, Study  # noqa: E402
-from dmlbench.harness.tuning.suite_file import SIGNATURE, tuned_suite  # noqa: E402
+from dmlbench.harness.tuning.suite_file import is_as_written, tuned_suite  # noqa: E402
 
 SUITE_FILE, TRIALS_FILE = "tuned.toml", "trials.csv"
 _RUNS = "trials"
@@ -69,6 +69,9 @@ def tune(
     studies, folder = _studies(selection, budget.folds, claims), output_path(suite, out, "-tune")
     _check_usable(folder)
     with Executor(OutputFolder(folder / _RUNS), device, jobs, ray, progress) as executor:
+        for label, ranges in {study.cell.loss.label: study.space.ranges for study in studies}.items():
+            alone = "" if ranges.keys() - Method.model_fields.keys() else ", and none of its arguments"
+            executor.console.print(f"{label}: searching {', '.join(ranges)}{alone}", markup=False, soft_wrap=True)
         while (done := len(studies[0].rows)) < budget.trials:
             count = min(budget.trials - done, 1 if done else OPENING_TRIALS)
             asked = [(study, study.ask()) for study in studies for _ in range(count)]
@@ -105,7 +108,7 @@ def _studies(selection: Selection, folds: int, claims: bool) -> list[Study]:
             if claims and any(label in pair for pair in claim.pairs)
         ]
         space = space_of(cell, suite.of_loss(cell.loss, dataset).get("space", {}), [*overrides, *equal])
-        if studies.setdefault((dataset, label), Study(cell, space, folds)).cell.dataset != cell.dataset:
+        if studies.setdefault((dataset, label), Study(cell, space, folds, overrides)).cell.dataset != cell.dataset:
             raise InputError(f"{dataset} is given twice. Tune one copy at a time, or give them different names.")
     return list(studies.values())
 
@@ -113,7 +116,7 @@ def _studies(selection: Selection, folds: int, claims: bool) -> list[Study]:
 def _check_usable(folder: Path) -> None:
     file = folder / SUITE_FILE
     foreign = [] if OutputFolder(folder / _RUNS).is_ours else [*folder.glob(TRIALS_FILE), *folder.glob("trials-*.png")]
-    if file.exists() and not file.read_bytes().startswith(SIGNATURE.encode()):
+    if file.exists() and not is_as_written(file):
         foreign.append(file)
     if foreign:
         raise InputError(f"{foreign[0]} would be overwritten. Move it away, or choose another --out.")
@@ -121,12 +124,18 @@ def _check_usable(folder: Path) -> None:
 
 def _write(folder: Path, selection: Selection, studies: list[Study], budget: _Budget) -> pd.DataFrame:
     table = pd.DataFrame(
-        [row | {"best": row["trial"] == study.best.number + 1} for study in studies for row in study.rows]
+        [
+            row | {"best": study.has_scored and row["trial"] == study.best.number + 1}
+            for study in studies
+            for row in study.rows
+        ]
     )
     table.insert(5, "best", table.pop("best"))
     write_table(folder / TRIALS_FILE, table)
-    method = f"the best of {budget.trials} trials a loss, by MAP@R on {budget.folds} folds of the training classes"
-    write_text(folder / SUITE_FILE, tuned_suite(selection, studies, method))
+    method = f"The best of {budget.trials} trials a loss, by MAP@R on {budget.folds} folds of the training classes"
+    unscored = {study.cell.loss.label for study in studies if not study.has_scored}
+    if scored := [study for study in studies if study.cell.loss.label not in unscored]:
+        write_text(folder / SUITE_FILE, tuned_suite(selection, scored, method))
     for dataset, rows in table.groupby("dataset", sort=False):
         scales = {
             study.cell.loss.label: {key: getattr(span, "log", False) for key, span in study.space.ranges.items()}

@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from dmlbench.config.cells import Cell
 from dmlbench.config.settings import Method, Settings
 from dmlbench.errors import InputError, unknown
-from dmlbench.harness.arguments import parameter_names
+from dmlbench.harness.arguments import has_parameters, varies_with
 from dmlbench.losses.plugins.building import SUPPLIED, definition_of, parameters_of
 from dmlbench.losses.plugins.importing import running
 
@@ -30,36 +30,47 @@ def space_of(cell: Cell, written: Mapping[str, Any], fixed: Collection[str]) -> 
     loss, settings = cell.loss, cell.settings
     with running(loss):
         definition = definition_of(loss)
-        declared, parameters = dict(getattr(definition, "search_space", {})), parameters_of(definition)
-    current = {name: each.default for name, each in parameters.items()} | loss.arguments | settings.group(Method)
+        declared = getattr(definition, "search_space", {})
+        current = {name: each.default for name, each in parameters_of(definition).items()} | loss.arguments
+    if not isinstance(declared, Mapping):
+        raise InputError(f"The search_space of {loss.label} must be a dictionary, such as {{'margin': (0.0, 1.0)}}.")
+    declared = {_key(name): span for name, span in declared.items() if name not in loss.arguments}
+    current = {_key(name): value for name, value in current.items() if name not in SUPPLIED} | settings.group(Method)
+    for key in {**declared, **written}:
+        if key not in current and (key in Settings.model_fields or not varies_with(loss, key)):
+            protocol = " It is part of the protocol, which all losses share: sweep it." * (key in Settings.model_fields)
+            raise InputError(f"The search space of {loss.label}: {unknown('rate or argument', key, current)}{protocol}")
     rates = {
         rate: [current[rate] / factor, current[rate] * factor, "log"]
         for rate, factor in _RATE_FACTORS.items()
-        if current[rate] > 0 and (rate == "lr" or "num_classes" in parameters)
+        if current[rate] > 0 and (rate == "lr" or has_parameters(loss, settings.dim))
     }
-    searched = {key: span for key, span in (rates | declared).items() if key not in {*loss.arguments, *fixed}}
-    allowed = [*Method.model_fields, *(name for name in parameter_names(loss) if name not in SUPPLIED), *loss.arguments]
-    for key in {**declared, **written}:
-        if key not in allowed:
-            protocol = " It is part of the protocol, which all losses share: sweep it." * (key in Settings.model_fields)
-            raise InputError(f"The search space of {loss.label}: {unknown('rate or argument', key, allowed)}{protocol}")
-    searched |= {key: span for key, span in written.items() if key not in fixed}
+    # A label that spells an argument out must stay true.
+    fixed = [*fixed, *(loss.arguments if loss.label.startswith(f"{loss.name}(") else [])]
+    searched = {key: span for key, span in {**rates, **declared, **written}.items() if key not in fixed}
     if not searched:
         raise InputError(f"Nothing is left to tune for {loss.label}. Leave lr out of --set, or give the loss a space.")
-    ranges = {key: _distribution(f"{loss.label}: the search space of {key}", span) for key, span in searched.items()}
-    return Space(ranges, {key: current[key] for key in ranges if _holds(ranges[key], current.get(key))})
+    ranges = {
+        key: _distribution(f"{loss.label}: the search space of {key}", span, isinstance(current.get(key), float))
+        for key, span in searched.items()
+    }
+    return Space(ranges, {key: current[key] for key in ranges if key in current and _holds(ranges[key], current[key])})
 
 
-def _distribution(subject: str, span: object) -> BaseDistribution:
+def _key(argument: str) -> str:
+    return f"loss.{argument}" if argument in Settings.model_fields else argument
+
+
+def _distribution(subject: str, span: object, fractional: bool) -> BaseDistribution:
     try:
         match span:
             case {"choices": [_, *_] as choices} if all(isinstance(one, str | int | float | None) for one in choices):
                 return CategoricalDistribution(list(choices))
-            case [int(low), int(high), *scale] if scale in ([], ["log"]) and not isinstance(low, bool):
+            case [bool(), *_]:
+                pass
+            case [int(low), int(high), *scale] if scale in ([], ["log"]) and not fractional:
                 return IntDistribution(low, high, log=bool(scale))
-            case [int(low) | float(low), int(high) | float(high), *scale] if scale in ([], ["log"]) and not isinstance(
-                low, bool
-            ):
+            case [int(low) | float(low), int(high) | float(high), *scale] if scale in ([], ["log"]):
                 return FloatDistribution(low, high, log=bool(scale))
     except ValueError as fault:
         raise InputError(f"{subject} is not valid: {fault}") from None

@@ -5,11 +5,13 @@ trials, and finds their runs finished.
 """
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
 import optuna
 import pandas as pd
+from optuna.distributions import BaseDistribution, FloatDistribution
 
 from dmlbench.config.cells import Cell, dataset_name, variant
 from dmlbench.config.settings import FOLDS, Settings
@@ -30,7 +32,8 @@ class Trial:
 
 
 class Study:
-    def __init__(self, cell: Cell, space: Space, folds: int) -> None:
+    def __init__(self, cell: Cell, space: Space, folds: int, fixed: Collection[str] = ()) -> None:
+        self._fixed = fixed
         self.cell, self.space, self._folds = cell, space, folds
         self.dataset = dataset_name(cell.dataset)
         self.rows: list[dict[str, Any]] = []
@@ -44,7 +47,7 @@ class Study:
     def ask(self) -> Trial:
         asked = self._study.ask(self.space.ranges)
         values = {
-            key: float(f"{value:.{_DIGITS}g}") if isinstance(value, float) and asked.number else value
+            key: value if not asked.number and key in self.space.start else _rounded(value, self.space.ranges[key])
             for key, value in asked.params.items()
         }
         loss = variant(self.cell.loss, values, f"trial {asked.number + 1}")
@@ -57,12 +60,12 @@ class Study:
         return self._trials[-1]
 
     def rates(self, values: dict[str, Any]) -> dict[str, Any]:
-        """The backbone's rate keeps its ratio to `lr`, unless it is searched itself."""
+        """The backbone's rate keeps its ratio to `lr`, unless it is fixed, or searched itself."""
         rates, suites = (
             {key: value for key, value in values.items() if key in Settings.model_fields},
             self.cell.settings,
         )
-        if suites.backbone_lr is not None and suites.lr and "lr" in rates:
+        if suites.backbone_lr is not None and suites.lr and "lr" in rates and "backbone_lr" not in self._fixed:
             rates.setdefault("backbone_lr", float(f"{suites.backbone_lr * rates['lr'] / suites.lr:.6g}"))
         return rates
 
@@ -82,3 +85,13 @@ class Study:
     def best(self) -> Trial:
         """The earliest of equals, so the suite's own settings stand until they are beaten."""
         return max(self._trials[: len(self.rows)], key=lambda trial: self.rows[trial.number]["map@r"])
+
+    @property
+    def has_scored(self) -> bool:
+        return any(row["map@r"] > 0 for row in self.rows)
+
+
+def _rounded(value: Any, span: BaseDistribution) -> Any:
+    if not isinstance(span, FloatDistribution):
+        return value
+    return min(max(float(f"{value:.{_DIGITS}g}"), span.low), span.high)

@@ -8,11 +8,9 @@ import tomli_w
 from dmlbench.config.cells import dataset_name
 from dmlbench.config.settings import Settings, overlay, replaced_by
 from dmlbench.config.spec import LossSpec, spec_text
-from dmlbench.files import user_path
+from dmlbench.files import digest, user_path
 from dmlbench.harness.selection import Selection
 from dmlbench.harness.tuning.study import Study
-
-SIGNATURE = "# Written by dmlbench tune"
 
 
 def tuned_suite(selection: Selection, studies: list[Study], method: str) -> str:
@@ -29,6 +27,9 @@ def tuned_suite(selection: Selection, studies: list[Study], method: str) -> str:
         table["on"][study.dataset] = _written(own)
         if loss.miner:
             table["miner"] = _absolute(loss.miner)
+            table["on"][study.dataset]["miner"] = _absolute(best.cells[0].loss.miner or loss.miner)
+        if loss.plugin:
+            table["folder"] = str(Path(loss.folder).absolute())
     document = {
         "description": f"{suite.family}, tuned",
         "datasets": [_absolute_dataset(entry) for entry in suite.datasets],
@@ -43,7 +44,17 @@ def tuned_suite(selection: Selection, studies: list[Study], method: str) -> str:
         "loss": tables,
         "claims": [claim.model_dump(mode="json", exclude_defaults=True) for claim in suite.claims],
     }
-    return f"{SIGNATURE}: {method}.\n{tomli_w.dumps({key: value for key, value in document.items() if value})}"
+    body = f"# {method}.\n{tomli_w.dumps({key: value for key, value in document.items() if value})}"
+    return _signature(body) + body
+
+
+def is_as_written(file: Path) -> bool:
+    first, _, body = file.read_text(encoding="utf-8", errors="replace").partition("\n")
+    return f"{first}\n" == _signature(body)
+
+
+def _signature(body: str) -> str:
+    return f"# Written by dmlbench tune ({digest(body)}), which overwrites it only while it is unedited.\n"
 
 
 def _without(table: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -59,10 +70,14 @@ def _written(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _absolute(loss: LossSpec) -> str:
-    file, _, attribute = loss.name.rpartition(":")
-    if loss.plugin and (source := loss.plugin.sources.get(loss.plugin.module)) and file and source.file:
-        return spec_text(f"{Path(source.file).absolute()}:{attribute}", loss.arguments)
-    return spec_text(loss.name, loss.arguments)
+    """A module stays a module, as its file would have other neighbours to import."""
+    where, _, attribute = loss.name.rpartition(":")
+    name = (
+        f"{(Path(loss.folder) / user_path(where)).absolute()}:{attribute}"
+        if where.lower().endswith(".py")
+        else loss.name
+    )
+    return spec_text(name, loss.arguments)
 
 
 def _absolute_dataset(entry: str) -> str:

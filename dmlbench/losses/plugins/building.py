@@ -20,6 +20,11 @@ class _Called(nn.Module):
         super().__init__()
         self.function, self.arguments = function, arguments
         self.exact_gradient = getattr(function, "exact_gradient", True)
+        # What an object holds or a function encloses must be trained and saved too.
+        held = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+        for name, part in {**held, **getattr(function, "__dict__", {})}.items():
+            if isinstance(part, nn.Module | nn.Parameter):
+                setattr(self, f"its_{name}", part)
 
     def forward(self, *inputs: Any) -> Any:
         return self.function(*inputs, **self.arguments)
@@ -91,5 +96,10 @@ def _named(function: Any) -> dict[str, inspect.Parameter]:
 def _inputs(function: Any) -> int:
     """2 for a loss, which starts with embeddings and labels. 0 for a function that makes one."""
     leading = list(_named(function).values())[:2]
-    is_loss = len(leading) == 2 and all(each.default is each.empty and each.name not in SUPPLIED for each in leading)
+    is_loss = (
+        len(leading) == 2
+        and leading[0].default is inspect.Parameter.empty
+        and leading[1].default in (inspect.Parameter.empty, None)
+        and not any(each.name in SUPPLIED for each in leading)
+    )
     return 2 * is_loss

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import EntryPoints, entry_points, packages_distributions, version
 from importlib.util import find_spec
+from io import BytesIO
 from pathlib import Path
 from pickle import PicklingError
 from uuid import uuid4
@@ -18,7 +19,13 @@ from dmlbench.config.plugin import Plugin, Source
 from dmlbench.errors import InputError
 from dmlbench.files import bytes_digest, digest, file_digest, user_path
 from dmlbench.losses.plugins.importing import explain, importable, load
-from dmlbench.losses.plugins.local import add_closure, add_module, has_relative_imports, is_installed
+from dmlbench.losses.plugins.local import (
+    add_closure,
+    add_module,
+    has_relative_imports,
+    is_installed,
+    noting_executed_files,
+)
 
 # A record holds the versions of these already.
 _RECORDED = {"dmlbench", "numpy", "scipy", "timm", "torch", "torchvision", *sys.stdlib_module_names}
@@ -34,7 +41,7 @@ def named_plugin(target: str, folder: str) -> Plugin:
     """`target` is `file.py:Name` or `package.module:Name`. Importing it here shows its faults before any run."""
     where, _, attribute = target.rpartition(":")
     if where.lower().endswith(".py"):
-        plugin = _of_file((Path(folder) / user_path(where)).absolute())
+        plugin = _of_file((Path(folder) / user_path(where)).absolute(), Path(folder).absolute())
     elif re.fullmatch(r"\w+(\.\w+)*", where):
         plugin = Plugin(where, roots=(str(Path(folder).absolute()), str(Path.cwd())))
         add_module(plugin.sources, where, plugin.roots)
@@ -43,10 +50,10 @@ def named_plugin(target: str, folder: str) -> Plugin:
             f"{target}: before the colon, write a file that ends in .py, or a module such as package.losses."
         )
     plugin = replace(plugin, attribute=attribute)
-    add_closure(plugin.sources, plugin.roots)
-    with importable(plugin, collect=True):
+    with importable(plugin, collect=True) as finder, noting_executed_files(plugin.sources):
         try:
             found = load(plugin)
+            plugin = replace(plugin, roots=tuple(finder.roots))
         except (Exception, SystemExit) as fault:
             extra = " The extra `pml` installs it." if where.startswith("pytorch_metric_learning") else ""
             advice = extra if isinstance(fault, ModuleNotFoundError) and not find_spec(where.partition(".")[0]) else ""
@@ -70,11 +77,28 @@ def object_plugin(loss: object) -> Plugin:
         name = "_dmlbench_script" if plugin.module == "__main__" else plugin.module
         add_module(plugin.sources, name, plugin.roots)
         plugin.sources.setdefault(name, Source(str(file), file.read_bytes()))
-        add_closure(plugin.sources, plugin.roots)
+    for module in _modules_behind(loss):
+        add_module(plugin.sources, module, plugin.roots)
+    add_closure(plugin.sources, plugin.roots)
     pickled = _pickled(loss, plugin)
     identity = bytes_digest(_CLASS_ID.sub(b"", pickled)) if has_source else uuid4().hex
-    installed = _package_digest(plugin.module) if has_source and not plugin.sources else ""
+    installed = _package_digest(plugin.module) if file is not None and is_installed(file) else ""
     return _fingerprinted(replace(plugin, pickled=pickled), [identity, installed])
+
+
+def _modules_behind(loss: object) -> set[str]:
+    """Those of the classes and functions that it holds, such as a distance of the user's own in a library's loss."""
+    modules: set[str] = set()
+
+    class Noting(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, held: object) -> object:
+            if inspect.isclass(held) or inspect.isfunction(held):
+                modules.add(held.__module__ or "")
+            return super().reducer_override(held)
+
+    with suppress(PicklingError, TypeError, RuntimeError):
+        Noting(BytesIO()).dump(loss)
+    return modules & sys.modules.keys()
 
 
 def _pickled(loss: object, plugin: Plugin) -> bytes:
@@ -91,12 +115,12 @@ def _pickled(loss: object, plugin: Plugin) -> bytes:
             cloudpickle.unregister_pickle_by_value(sys.modules[name])
 
 
-def _of_file(file: Path) -> Plugin:
+def _of_file(file: Path, folder: Path) -> Plugin:
     if not file.is_file():
         raise InputError(f"There is no file {file}.")
-    text, roots = file.read_bytes(), (str(file.parent), str(Path.cwd()))
+    text, roots = file.read_bytes(), (str(file.parent), str(folder), str(Path.cwd()))
     if has_relative_imports(text):
-        top = next((folder for folder in file.parents if not (folder.parent / "__init__.py").is_file()), file.parent)
+        top = next((above for above in file.parents if not (above.parent / "__init__.py").is_file()), file.parent)
         plugin = Plugin(".".join(file.relative_to(top.parent).with_suffix("").parts), roots=(str(top.parent), *roots))
         add_module(plugin.sources, plugin.module, plugin.roots)
         return plugin

@@ -9,6 +9,7 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import decode_source
+from itertools import takewhile
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
@@ -19,7 +20,7 @@ import cloudpickle
 from dmlbench.config.plugin import Plugin
 from dmlbench.config.spec import LossSpec
 from dmlbench.errors import DiskFullError, InputError
-from dmlbench.losses.plugins.local import local_source
+from dmlbench.losses.plugins.local import add_closure, local_source
 
 
 class PluginError(RuntimeError):
@@ -28,14 +29,21 @@ class PluginError(RuntimeError):
 
 class _Finder(MetaPathFinder, Loader):
     def __init__(self, plugin: Plugin, collect: bool) -> None:
-        self._plugin, self._collect = plugin, collect
+        self._plugin, self._collect, self._first = plugin, collect, list(sys.path)
+
+    @property
+    def roots(self) -> list[str]:
+        """With the folders that the plug-in has put on sys.path, before or after them as Python would have it."""
+        added = [entry for entry in sys.path if entry not in self._first]
+        front = list(takewhile(added.__contains__, sys.path))
+        return [str(Path(entry).absolute()) for entry in dict.fromkeys([*front, *self._plugin.roots, *added])]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         sources = self._plugin.sources
         if name not in sources:
             if path is not None and name.rpartition(".")[0] not in sources:
                 return None
-            if (unlisted := local_source(name, [*self._plugin.roots, *sys.path] if path is None else path)) is None:
+            if (unlisted := local_source(name, [*self.roots, *sys.path] if path is None else path)) is None:
                 return None
             if not self._collect:
                 raise ImportError(
@@ -57,13 +65,15 @@ class _Finder(MetaPathFinder, Loader):
 
 
 @contextmanager
-def importable(plugin: Plugin, collect: bool = False) -> Iterator[None]:
+def importable(plugin: Plugin, collect: bool = False) -> Iterator[_Finder]:
     """In this block the plug-in's modules load afresh. With `collect`, others that they load join its sources."""
-    finder, path = _Finder(plugin, collect), list(sys.path)
-    hidden = {name: sys.modules.pop(name) for name in plugin.sources if name in sys.modules}
+    finder, path, likely = _Finder(plugin, collect), list(sys.path), dict(plugin.sources)
+    if collect:
+        add_closure(likely, plugin.roots)
+    hidden = {name: sys.modules.pop(name) for name in likely if name in sys.modules}
     sys.meta_path.insert(0, finder)
     try:
-        yield
+        yield finder
     finally:
         sys.meta_path.remove(finder)
         sys.path[:] = path

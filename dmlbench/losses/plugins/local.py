@@ -2,16 +2,29 @@
 
 import ast
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from typing import Any
 
 from dmlbench.config.plugin import Source
 
 # Even when they are checkouts: these cannot be imported twice, and their versions are in every record.
-_NEVER_LOCAL = {"__main__", "dmlbench", "numpy", "scipy", "timm", "torch", "torchvision", *sys.stdlib_module_names}
+_NEVER_LOCAL = {
+    "__main__",
+    "cloudpickle",
+    "dmlbench",
+    "numpy",
+    "scipy",
+    "timm",
+    "torch",
+    "torchvision",
+    *sys.stdlib_module_names,
+}
 
 
 def local_source(name: str, search: Sequence[str], hooks: bool = False) -> Source | None:
@@ -71,6 +84,40 @@ def add_module(sources: dict[str, Source], name: str, roots: Sequence[str]) -> b
         sources[dotted] = source
         search = [source.folder] if source.folder else []
     return True
+
+
+_executed: list[set[str]] = []
+
+
+@cache
+def _listen() -> None:
+    """Once, as Python cannot remove an audit hook."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if _executed and event == "exec":
+            _executed[-1].add(getattr(arguments[0], "co_filename", ""))
+
+    sys.addaudithook(note)
+
+
+@contextmanager
+def noting_executed_files(sources: dict[str, Source]) -> Iterator[None]:
+    """Add the user's files that this block runs by their path, and not by an import."""
+    _listen()
+    _executed.append(set())
+    try:
+        yield
+    finally:
+        names = _executed.pop()
+    packages = [Path(__file__).parents[2], Path(sysconfig.get_path("stdlib"))]
+    known = {Path(source.file).absolute() for source in sources.values()}
+    files = sorted({Path(name).absolute() for name in names if name.endswith(".py")} - known)
+    own = [
+        file
+        for file in files
+        if file.is_file() and not is_installed(file) and not any(map(file.is_relative_to, packages))
+    ]
+    sources |= {f"by path {number}": Source(str(file), file.read_bytes()) for number, file in enumerate(own)}
 
 
 def has_relative_imports(text: bytes) -> bool:

@@ -3,15 +3,32 @@
 import torch
 from torch.nn.parameter import is_lazy
 
+from dmlbench.errors import InputError
 from dmlbench.losses.soundness import batches
 from dmlbench.losses.soundness.batches import Batch
 from dmlbench.losses.soundness.finding import Fault, Outcome, Raised
 from dmlbench.losses.soundness.subject import Subject, gap
 
 _LARGE_GRADIENT = 1e4
+_LARGE = 128
 
 
 def ordinary_batches(subject: Subject) -> Outcome:
+    try:
+        return _small_batches(subject)
+    except Raised as fault:
+        large = batches.clustered((_LARGE // 8,) * 8, dim=_LARGE)
+        try:
+            subject.run(large, subject.fresh(dim=_LARGE))
+        except Fault:
+            raise fault from None
+        raise InputError(
+            f"The loss works on {_LARGE} rows of {_LARGE} dimensions, but the checks need it to take 12 rows of"
+            f" {batches.DIM}, where it {fault}. Verify it with arguments that fit those."
+        ) from None
+
+
+def _small_batches(subject: Subject) -> Outcome:
     for batch in batches.balanced():
         loss = subject.fresh()
         built_with = {name for name, parameter in loss.named_parameters() if not is_lazy(parameter)}

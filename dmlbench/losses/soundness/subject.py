@@ -37,11 +37,13 @@ class Subject:
     def __init__(self, build: Build) -> None:
         self._build, self._built = build, False
 
-    def fresh(self, dtype: torch.dtype = torch.float32, classes: int = CLASSES, seed: int = 0) -> nn.Module:
+    def fresh(
+        self, dtype: torch.dtype = torch.float32, classes: int = CLASSES, seed: int = 0, dim: int = DIM
+    ) -> nn.Module:
         """A loss for rows of that type. Its parameters stay in float32 beside half-precision rows."""
         _reseed(seed)
         try:
-            loss = self._build(classes, DIM)
+            loss = self._build(classes, dim)
             self._built = True
             return loss.double() if dtype == torch.float64 else loss
         except Exception as error:
@@ -86,7 +88,7 @@ class Subject:
             # Copies, which the loss may overwrite, as it may a network's output.
             with torch.autocast("cpu", rows.dtype) if rows.itemsize == 2 else torch.enable_grad():
                 value = loss(rows.clone(), batch.labels.clone())
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise Raised(f"raised {_described(error, blame.line_of(error))}", batch) from error
         if not isinstance(value, Tensor) or value.numel() != 1:
             kind = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
@@ -142,7 +144,7 @@ def gap(first: Tensor, second: Tensor) -> float:
     return float((both[0] - both[1]).abs().max() / both.abs().max().clamp(min=1e-3))
 
 
-def _described(error: Exception, line: str) -> str:
+def _described(error: BaseException, line: str) -> str:
     return f"{type(error).__name__}{line}: {str(error)[:200]}"
 
 

@@ -73,6 +73,8 @@ def renamed_labels(subject: Subject) -> Outcome:
         # Several centres for each class may be stored centre by centre, and not class by class.
         if any(_held(subject.fresh())[name].shape[axis] > CLASSES for name, axis in axes):
             return compare(interleaved=True)
+        if len(_held(subject.fresh(classes=2 * CLASSES))) > len(_held(subject.fresh())):
+            return "trait", "not checked, as the loss holds a tensor of its own for each class"
         batch = subject.batches[0]
         other = subject.fresh(batch.rows.dtype, seed=9)
         if not _held(other) and not subject.run(batch).equals(subject.run(batch, other)):
