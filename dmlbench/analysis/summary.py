@@ -101,8 +101,9 @@ def summarise(results: pd.DataFrame) -> Iterator[Summary]:
             if stale := len(rows) - len(current):
                 notes.append(f"Stale runs left out: {stale}.")
             by_loss = current.groupby("loss", sort=False)[score_columns(current) or ["recall@1"]]
-            # The split shows in the name already.
-            own = [setting for setting in own if not setting.startswith(("split ", "data "))]
+            # The split shows in the name already, and another backbone implies other weights.
+            implied = ("split ", "data ", *(["weights "] if "backbone" in differing else []))
+            own = [setting for setting in own if not setting.startswith(implied)]
             yield Summary(_name(first, own), notes, current, by_loss.mean(), by_loss.std(), stale)
 
 

@@ -92,7 +92,9 @@ class Planner:
         settings = cell.settings
         if settings.precision == "auto":
             settings = settings.model_copy(update={"precision": self._machine.precision})
-        _check_batches(task, settings)
+        check_size(f"{task.dataset}, at dim = {settings.dim},", len(task.labels), settings.dim)
+        if cell.loss.name != BASELINE:
+            _check_batches(task, settings)
         completed = complete_spec(cell.loss, task.train_classes, settings.dim)
         if task.features is not None:
             return jobs_on_saved_features(task, completed, seeds, settings)
@@ -118,7 +120,6 @@ def _caches(
 
 
 def _check_batches(task: Task, settings: Settings) -> None:
-    check_size(f"{task.dataset}, at dim = {settings.dim},", len(task.labels), settings.dim)
     labels = task.labels[task.train]
     try:
         BalancedSampler(labels, settings.batch_size, settings.per_class, settings.replacement)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,9 +31,6 @@ class Inputs:
     def __init__(self, job: Job) -> None:
         self._job = job
         settings, task = job.settings, job.task
-        self._sampler = BalancedSampler(
-            task.labels[task.train], settings.batch_size, settings.per_class, settings.replacement
-        )
         self._in_memory: NDArray[Any] | None = None
         if task.features is not None:
             self._in_memory = task.features
@@ -43,6 +41,12 @@ class Inputs:
             self._images = CachedImages(job.caches)
             if len(task.labels) * task.channels * settings.image_size**2 <= _MOST_BYTES_IN_MEMORY:
                 self._in_memory = self.plain(np.arange(len(task.labels))).numpy()
+
+    @cached_property
+    def _sampler(self) -> BalancedSampler:
+        """The untrained baseline needs none, and so may run on data too small for a batch."""
+        task, settings = self._job.task, self._job.settings
+        return BalancedSampler(task.labels[task.train], settings.batch_size, settings.per_class, settings.replacement)
 
     def plain(self, rows: Rows) -> Tensor:
         """The view that is scored."""

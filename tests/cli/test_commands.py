@@ -151,3 +151,33 @@ def test_time_prints_fused_and_autograd_rows_in_one_table(command, tmp_path):
     assert ["triplet", "fused", "16", "8"] in starts
     assert ["pml:triplet", "autograd", "16", "8"] in starts
     assert (tmp_path / "runs/timings/timings.csv").exists()
+
+
+def test_a_planted_wrong_gradient_fails_the_gate_until_it_is_accepted(command, tmp_path):
+    (tmp_path / "wrong.py").write_text(
+        "import dmlbench\n"
+        "def triplet(x, y):\n"
+        "    x.register_hook(lambda gradient: gradient.clamp(min=0))\n"
+        "    return dmlbench.losses.create('triplet')(x, y)"
+    )
+    (tmp_path / "suite.toml").write_text('extends = "quick"\n[loss.triplet]\nspec = "wrong.py:triplet"')
+    assert command("run", "suite.toml", "--loss", "triplet", "--seeds", "20,21")[0] == 0
+    gate = ["check", "runs/suite", "--loss", "triplet", "--loss", "none"]
+    code, printed, _ = command(*gate, "--junit", "ci/gate.xml", "--markdown", "ci/gate.md")
+    assert (code, "Regression in triplet (glyphs). 1 passed, 1 failed" in printed) == (1, True)
+    assert "<failure" in (tmp_path / "ci" / "gate.xml").read_text()
+    assert "| FAILED |" in (tmp_path / "ci" / "gate.md").read_text()
+    assert command("check", "runs/suite", "--against", "mine", "--accept")[0] == 0
+    assert command(*gate, "--against", "mine")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("suite", "loss"), [("roth2020", "margin 0.6"), ("roth_baselines", "softhard triplet"), ("zeroshot", "dino")]
+)
+def test_a_papers_suite_runs_shrunk_and_says_why_it_is_not_comparable(command, birds, tiny_resnet, suite, loss):
+    shrunk = [f"--set={key}={value}" for key, value in (tiny_resnet | {"batch_size": 64}).items()]
+    code, printed, _ = command(
+        "run", suite, "--dataset", f"cub200={birds}", "--loss", loss, "--seeds", "0", "--jobs", "1", *shrunk
+    )
+    assert (code, "not comparable  altered data; backbone is test_resnet" in printed) == (0, True)
+    assert ("cub200 (altered copy, best test epoch)" in printed) == (suite != "zeroshot")
