@@ -89,7 +89,7 @@ def _float(caption: str, columns: int, header: str, lines: list[str]) -> str:
     return "\n".join(
         [
             r"\begin{table}[htbp]\centering",
-            rf"\caption{{{_latex(caption)}}}",
+            rf"\caption{{{_latex(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{'l' * columns}}}",
             *(r"\toprule", header, r"\midrule", *lines, r"\bottomrule"),

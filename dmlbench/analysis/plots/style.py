@@ -89,8 +89,8 @@ def list_height(rows: int) -> float:
     return 1.1 + 0.28 * rows
 
 
-def label_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [short(name) for name in names])
+def label_rows(axes: Axes, names: list[str], most: int = 60) -> None:
+    axes.set_yticks(range(len(names)), [short(name, most) for name in names])
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 

@@ -28,7 +28,7 @@ def draw_differences(comparison: Comparison, styles: Styles, figure: Figure) -> 
 
 def draw_published(beside: pd.DataFrame, styles: Styles, figure: Figure) -> None:
     groups = list(beside.groupby(["name", "protocol"], sort=False))
-    panels = stacked(figure, [list_height(len(rows)) for _, rows in groups], 9)
+    panels = stacked(figure, [list_height(len(rows)) for _, rows in groups], 11)
     for axes, ((name, _), rows) in zip(panels, groups, strict=True):
         for place, row in enumerate(rows.to_dict("records")):
             ours, theirs = 100 * row["ours"], 100 * row["published"]
@@ -36,5 +36,5 @@ def draw_published(beside: pd.DataFrame, styles: Styles, figure: Figure) -> None
             axes.plot([ours, theirs], [place, place], link, color="grey", linewidth=1)
             axes.errorbar(theirs, place, xerr=100 * row["published_sd"], marker="|", markersize=10, color="black")
             axes.errorbar(ours, place, xerr=100 * np.nan_to_num(row["our_sd"]), **styles[row["loss"]])
-        label_rows(axes, [f"{row.loss} | {row.source}: {row.method}" for row in rows.itertuples()])
+        label_rows(axes, [f"{row.loss} | {row.source}: {row.method}" for row in rows.itertuples()], 110)
         axes.set(title=name, xlabel="Recall@1 (%). Black bar: published. Dotted: not comparable")
