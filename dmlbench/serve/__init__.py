@@ -1,0 +1,1 @@
+"""Object retrieval with stored runs: a web API, and the static page that uses it."""
