@@ -12,6 +12,7 @@ from dmlbench.cli.evaluate import EVALUATE_EXAMPLES, evaluate_command
 from dmlbench.cli.listing import list_command
 from dmlbench.cli.report import REPORT_EXAMPLES, report_command
 from dmlbench.cli.run import RUN_EXAMPLES, run_command
+from dmlbench.cli.serve import SERVE_EXAMPLES, serve_command
 from dmlbench.cli.time import TIME_EXAMPLES, time_command
 from dmlbench.cli.tune import TUNE_EXAMPLES, tune_command
 from dmlbench.cli.verify import VERIFY_EXAMPLES, verify_command
@@ -34,6 +35,7 @@ app.command("time", epilog=TIME_EXAMPLES)(time_command)
 app.command("tune", epilog=TUNE_EXAMPLES)(tune_command)
 app.command("verify", epilog=VERIFY_EXAMPLES)(verify_command)
 app.command("evaluate", epilog=EVALUATE_EXAMPLES)(evaluate_command)
+app.command("serve", epilog=SERVE_EXAMPLES)(serve_command)
 app.command("data", epilog=DATA_EXAMPLES)(data_command)
 app.command("list")(list_command)
 
