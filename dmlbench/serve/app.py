@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import FastAPI, File, Form, Request, Response, UploadFile
+from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
@@ -17,6 +18,7 @@ from dmlbench.serve.library import Library
 from dmlbench.serve.uploads import limit_size
 
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_USAGE = "Send a multipart form with either a file as `image`, or a test image's number as `id`."
 # The page loads nothing from elsewhere, and no other site may show its images.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
@@ -54,7 +56,7 @@ def create_app(library: Library, hosts: Sequence[str] = LOOPBACK_NAMES) -> FastA
             return await in_turn(lambda: answers.search_upload(library.searcher(dataset, loss), image))
         if image is None and image_id is not None:
             return await in_turn(lambda: answers.search_id(library.searcher(dataset, loss), image_id))
-        raise InputError("Send a multipart form with either a file as `image`, or a test image's `id`.")
+        raise InputError(_USAGE)
 
     @app.get("/api/images/{dataset}/{image_id:int}")
     def picture(dataset: str, image_id: int) -> Response:
@@ -68,6 +70,10 @@ def create_app(library: Library, hosts: Sequence[str] = LOOPBACK_NAMES) -> FastA
     @app.exception_handler(InputError)
     def refuse(request: Request, fault: InputError) -> Response:
         return JSONResponse({"detail": str(fault)}, 400)
+
+    @app.exception_handler(RequestValidationError)
+    def refuse_field(request: Request, faults: RequestValidationError) -> Response:
+        return refuse(request, InputError(f"The field `{faults.errors()[0]['loc'][-1]}` is not valid. {_USAGE}"))
 
     app.add_middleware(limit_size)
 

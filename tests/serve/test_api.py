@@ -1,5 +1,7 @@
 import io
 from concurrent.futures import ThreadPoolExecutor
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from PIL import ExifTags, Image
 from scipy.spatial.distance import cdist
 
 import dmlbench
+from dmlbench.serve.gallery import Gallery
 from dmlbench.serve.uploads import MOST_BYTES
 from tests.serve.asking import column, encoded, search, send
 
@@ -41,6 +44,15 @@ def test_a_gallery_image_finds_itself_if_uploaded_and_only_others_if_clicked(cli
     assert (column(uploaded, "id")[0], uploaded["in_gallery"], uploaded["confidence"]) == (30, True, 1)
     assert column(clicked, "id")[:9] == column(uploaded, "id")[1:]
     assert clicked["confidence"] < 1
+
+
+def test_an_image_listed_under_two_classes_is_only_half_certain(library):
+    searcher, rows = copy(library.searcher()), np.array([*range(160), 0])
+    task, gallery = searcher.dataset.task, searcher.gallery
+    searcher.dataset = replace(searcher.dataset, task=replace(task, queries=task.queries[rows]))
+    searcher.gallery = Gallery({"embeddings": gallery.embeddings[rows], "labels": gallery.labels[:161]}, False)
+    found, in_gallery = searcher.search(searcher.dataset.image(0))
+    assert (set(found.ids[:2]), found.confidence, in_gallery) == ({0, 160}, 0.5, True)
 
 
 def test_a_photo_is_turned_upright(client, library):
@@ -90,6 +102,7 @@ def test_an_upload_of_undeclared_length_is_limited_too(client):
     [
         ({}, "either a file"),
         ({"content": b"x", "id": 1}, "either a file"),
+        ({"image": "a name, and no file"}, "`image` is not valid"),
         ({"id": -1}, "ids 0 to 2495"),
         ({"id": 1, "loss": "triplett"}, "Did you mean 'triplet'"),
         ({"id": 1, "dataset": "cars"}, "Choose from: glyphs, shop"),

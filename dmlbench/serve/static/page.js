@@ -3,6 +3,7 @@ const SAMPLES = 12;
 const byId = (id) => document.getElementById(id);
 const fromTemplate = (id) => byId(id).content.firstElementChild.cloneNode(true);
 const dataset = () => datasets[byId("dataset").selectedIndex];
+const titled = (name) => (name === "none" ? "none (untrained)" : name);
 const imageUrl = (id) => `/api/images/${dataset().name}/${id}`;
 
 let datasets = [];
@@ -20,7 +21,7 @@ async function call(url, options) {
 
 function offer(select, names, ...first) {
   const before = select.value;
-  select.replaceChildren(...first, ...names.map((name) => new Option(name, name)));
+  select.replaceChildren(...first, ...names.map((name) => new Option(titled(name), name)));
   if (names.includes(before)) select.value = before;
 }
 
@@ -63,7 +64,7 @@ function search() {
 function panelFor(loss) {
   const panel = fromTemplate("panel");
   const status = panel.querySelector(".status");
-  panel.querySelector("h2").textContent = loss;
+  panel.querySelector("h2").textContent = titled(loss);
   const body = new FormData();
   for (const [name, value] of Object.entries({ ...query, dataset: dataset().name, loss })) body.append(name, value);
   call("/api/search", { method: "POST", body }).then(
