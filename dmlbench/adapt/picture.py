@@ -1,0 +1,48 @@
+"""t-SNE of both domains together, before and after."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from dmlbench.adapt.networks import CLASSES
+from dmlbench.adapt.scoring import Encoded
+from dmlbench.analysis.plots.embeddings import sample_rows, tsne_places
+from dmlbench.analysis.plots.style import PALETTE, tiled
+
+_SOURCE: dict[str, Any] = {"marker": "o", "markerfacecolor": "none", "markeredgewidth": 0.6, "linestyle": ""}
+_TARGET: dict[str, Any] = {"marker": "x", "markeredgewidth": 0.9, "linestyle": ""}
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    places: NDArray[Any]
+    labels: NDArray[Any]
+    is_target: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, source: Encoded, target: Encoded) -> Self:
+        rows, labels = zip(
+            *(sample_rows({"embeddings": x.numpy(), "labels": y.numpy()}, CLASSES) for x, y in (source, target)),
+            strict=True,
+        )
+        is_target = np.repeat([False, True], list(map(len, labels)))
+        return cls(tsne_places(np.concatenate(rows)), np.concatenate(labels), is_target)
+
+
+def draw_views(views: dict[str, View], figure: Figure) -> None:
+    panels = tiled(figure, "t-SNE of held-out images of both domains", list(views), 2.4)
+    for axes, view in zip(panels, views.values(), strict=True):
+        for digit in range(CLASSES):
+            for domain, style in ((~view.is_target, _SOURCE), (view.is_target, _TARGET)):
+                axes.plot(*view.places[domain & (view.labels == digit)].T, color=PALETTE[digit], markersize=3, **style)
+        axes.set(xticks=[], yticks=[])
+    keys = [Line2D([], [], color="black", **style) for style in (_SOURCE, _TARGET)]
+    keys += [Line2D([], [], color=colour, marker="s", linestyle="") for colour in PALETTE[:CLASSES]]
+    names = ["source", "target", *map(str, range(CLASSES))]
+    figure.legend(
+        keys, names, loc="outside lower center", ncols=len(keys), frameon=False, columnspacing=0.3, handletextpad=0
+    )

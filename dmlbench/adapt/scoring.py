@@ -1,0 +1,34 @@
+"""Scores an encoder on the target. Only here, and in the picture, are the target's labels read."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dmlbench.adapt.digits import Digits
+from dmlbench.adapt.networks import as_input, encode
+from dmlbench.metrics import evaluate, mean_distance
+from dmlbench.training.run import COLLAPSE_DISTANCE
+
+K = 1, 2, 4, 8
+SCORES = ("accuracy", "seen_accuracy", *(f"recall@{k}" for k in K), *(f"within_recall@{k}" for k in K))
+Encoded = tuple[Tensor, Tensor]
+
+
+def encoded(encoder: nn.Module, digits: Digits, device: str) -> Encoded:
+    """Features and labels, on the CPU."""
+    return encode(encoder, as_input(digits.images, device)).cpu(), torch.tensor(digits.labels)
+
+
+@torch.no_grad()
+def score(classifier: nn.Module, source: Encoded, seen: Encoded, held_out: Encoded) -> dict[str, Any]:
+    """`seen` are the target images that adaptation trains on, and `held_out` the others."""
+    if not all(classifier(features).isfinite().all() for features, _ in (source, seen, held_out)):
+        return {"status": "diverged"}
+    accuracies = [
+        (classifier(features).argmax(1) == labels).double().mean().item() for features, labels in (held_out, seen)
+    ]
+    across, within = evaluate(*held_out, *source, k=K, nmi=False), evaluate(*held_out, k=K, nmi=False)
+    recalls = [scores[f"recall@{k}"] for scores in (across, within) for k in K]
+    status = "collapsed" if mean_distance(held_out[0]) < COLLAPSE_DISTANCE else "ok"
+    return {"status": status} | dict(zip(SCORES, accuracies + recalls, strict=True))
