@@ -3,7 +3,20 @@ from pathlib import Path
 import dmlbench
 from dmlbench.source import imported_names
 
-LAYERS = ["config", "store", "analysis", "data", "models", "losses", "metrics", "training", "harness", "serve", "cli"]
+LAYERS = [
+    "config",
+    "store",
+    "analysis",
+    "data",
+    "models",
+    "losses",
+    "metrics",
+    "training",
+    "harness",
+    "adapt",
+    "serve",
+    "cli",
+]
 
 
 def test_a_package_imports_only_from_those_before_it_and_the_first_three_need_no_torch():

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from dmlbench.cli.adapt import ADAPT_EXAMPLES, adapt_command
 from dmlbench.cli.check import CHECK_EXAMPLES, check_command
 from dmlbench.cli.compare import COMPARE_EXAMPLES, compare_command
 from dmlbench.cli.data import DATA_EXAMPLES, data_command
@@ -36,6 +37,7 @@ app.command("tune", epilog=TUNE_EXAMPLES)(tune_command)
 app.command("verify", epilog=VERIFY_EXAMPLES)(verify_command)
 app.command("evaluate", epilog=EVALUATE_EXAMPLES)(evaluate_command)
 app.command("serve", epilog=SERVE_EXAMPLES)(serve_command)
+app.command("adapt", epilog=ADAPT_EXAMPLES)(adapt_command)
 app.command("data", epilog=DATA_EXAMPLES)(data_command)
 app.command("list")(list_command)
 

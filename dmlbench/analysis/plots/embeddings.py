@@ -18,7 +18,7 @@ HISTOGRAM_CLASSES, TSNE_CLASSES, ROWS_PER_CLASS = 60, 10, 20
 
 def draw_similarities(title: str, runs: dict[str, str], folder: Path, figure: Figure) -> None:
     for axes, run in zip(tiled(figure, title, list(runs), 1.8), runs.values(), strict=True):
-        rows, labels = _sample(Artifacts(folder).embeddings(run), HISTOGRAM_CLASSES)
+        rows, labels = sample_rows(Artifacts(folder).embeddings(run), HISTOGRAM_CLASSES)
         pairs = np.triu_indices(len(rows), 1)
         similarity, match = (rows @ rows.T)[pairs], (labels[:, None] == labels)[pairs]
         edges = np.linspace(min(similarity.min(initial=1), 0.9), 1 + 1e-4, 50)
@@ -32,14 +32,14 @@ def draw_similarities(title: str, runs: dict[str, str], folder: Path, figure: Fi
 
 def draw_tsne(title: str, runs: dict[str, str], folder: Path, figure: Figure) -> None:
     for axes, run in zip(tiled(figure, title, list(runs), 2.3), runs.values(), strict=True):
-        rows, labels = _sample(Artifacts(folder).embeddings(run), TSNE_CLASSES)
-        places = _tsne(rows)
+        rows, labels = sample_rows(Artifacts(folder).embeddings(run), TSNE_CLASSES)
+        places = tsne_places(rows)
         for label, colour, marker in zip(np.unique(labels), cycle(PALETTE), cycle(MARKERS), strict=False):
             axes.plot(*places[labels == label].T, marker, color=colour, markersize=3)
         axes.set(xticks=[], yticks=[])
 
 
-def _tsne(rows: NDArray[Any]) -> NDArray[Any]:
+def tsne_places(rows: NDArray[Any]) -> NDArray[Any]:
     from sklearn.manifold import TSNE
 
     if len(rows) < 4:
@@ -50,7 +50,7 @@ def _tsne(rows: NDArray[Any]) -> NDArray[Any]:
     return tsne.fit_transform(distances)
 
 
-def _sample(stored: dict[str, NDArray[Any]] | None, classes: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def sample_rows(stored: dict[str, NDArray[Any]] | None, classes: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Unit rows of classes drawn at random. The draw depends on the labels alone, so every loss shows the same."""
     if stored is None:
         return np.zeros((0, 1)), np.zeros(0)
