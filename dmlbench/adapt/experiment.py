@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Console
 
 from dmlbench.adapt import folder
-from dmlbench.adapt.picture import draw_views
+from dmlbench.adapt.picture import SPACES, draw_views
 from dmlbench.adapt.plan import DIRECTIONS, plan
 from dmlbench.adapt.reading import read_domains
 from dmlbench.adapt.recipe import Recipe
@@ -62,12 +62,13 @@ def adapt(
     rows = rows.reindex(columns=list(dict.fromkeys([*folder.LEADING_COLUMNS, *rows.columns])))
     folder.add_rows(out, rows)
     views = {
-        f"{title_of(run.description['direction'])}, seed {run.seed}, {stage}": view
-        for run, stage, _, view in stages
-        if view
+        f"{title_of(run.description['direction'])}, {stage}: {space}": own[space]
+        for space in SPACES
+        for run, stage, _, own in stages
+        if own
     }
     if views:
-        save_plot(partial(draw_views, views), out / folder.PICTURE)
+        save_plot(partial(draw_views, request.seeds[0], views), out / folder.PICTURE)
     rows.attrs["files"] = [folder.TABLE, folder.PICTURE] if views else [folder.TABLE]
     return rows
 
@@ -89,4 +90,4 @@ def _carry_out(runs: list[Run], devices: list[str], jobs: int | None) -> dict[Ru
 
 def _failure(fault: BaseException) -> Outcome:
     error = " ".join(f"{type(fault).__name__}: {fault}".split())
-    return {stage: ({"status": "failed", "error": error}, None) for stage in STAGES}
+    return {stage: ({"status": "failed", "error": error}, {}) for stage in STAGES}

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import NDArray
+from torch import nn
 
 from dmlbench.adapt.networks import CLASSES
 from dmlbench.adapt.scoring import Encoded
 from dmlbench.analysis.plots.embeddings import sample_rows, tsne_places
 from dmlbench.analysis.plots.style import PALETTE, tiled
 
+SPACES = "logits", "features"
 _SOURCE: dict[str, Any] = {"marker": "o", "markerfacecolor": "none", "markeredgewidth": 0.6, "linestyle": ""}
 _TARGET: dict[str, Any] = {"marker": "x", "markeredgewidth": 0.9, "linestyle": ""}
 
@@ -33,8 +36,15 @@ class View:
         return cls(tsne_places(np.concatenate(rows)), np.concatenate(labels), is_target)
 
 
-def draw_views(views: dict[str, View], figure: Figure) -> None:
-    panels = tiled(figure, "t-SNE of held-out images of both domains", list(views), 2.4)
+@torch.no_grad()
+def views_of(classifier: nn.Module, source: Encoded, target: Encoded) -> dict[str, View]:
+    """The discriminator sees the logits alone, and retrieval the features."""
+    logits = [(classifier(features), labels) for features, labels in (source, target)]
+    return dict(zip(SPACES, (View.of(*logits), View.of(source, target)), strict=True))
+
+
+def draw_views(seed: int, views: dict[str, View], figure: Figure) -> None:
+    panels = tiled(figure, f"t-SNE of held-out images of both domains, seed {seed}", list(views), 2.1)
     for axes, view in zip(panels, views.values(), strict=True):
         for digit in range(CLASSES):
             for domain, style in ((~view.is_target, _SOURCE), (view.is_target, _TARGET)):

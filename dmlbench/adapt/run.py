@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save
 
 from dmlbench.adapt.digits import Digits
 from dmlbench.adapt.networks import Networks
-from dmlbench.adapt.picture import View
+from dmlbench.adapt.picture import View, views_of
 from dmlbench.adapt.recipe import Recipe
 from dmlbench.adapt.scoring import encoded, score
 from dmlbench.adapt.training import train
@@ -34,11 +34,11 @@ class Run:
     description: dict[str, Any]
 
 
-Outcome = dict[str, tuple[dict[str, Any], View | None]]
+Outcome = dict[str, tuple[dict[str, Any], dict[str, View]]]
 
 
 def perform(run: Run, device: str, report: Callable[[float], None]) -> Outcome:
-    """Each stage's scores, and its view if the run is pictured."""
+    """Each stage's scores, and its views if the run is pictured."""
     make_repeatable(device)
     if not run.weights.exists():
         trained = train(run.source[0], run.target[0].images, run.recipe, run.seed, device, report)
@@ -55,5 +55,5 @@ def perform(run: Run, device: str, report: Callable[[float], None]) -> Outcome:
         seen, held_out = (encoded(encoder, part, device) for part in run.target)
         scores = score(networks.classifier.cpu(), gallery, seen, held_out)
         shown = run.pictured and scores["status"] != "diverged"
-        outcome[stage] = scores, View.of(of_source, held_out) if shown else None
+        outcome[stage] = scores, views_of(networks.classifier, of_source, held_out) if shown else {}
     return outcome
