@@ -178,7 +178,8 @@ def find_header(file: Path, lines: Iterable[str], required: Collection[str]) -> 
                 if twice := [name for name, count in pd.Series(names).value_counts().items() if name and count > 1]:
                     raise InputError(f"{file} has two columns named {twice[0]!r}. Remove or rename one.")
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                return Header(number, separator, [column_name(cell) for cell in cells])
+                if set(required) <= set(names := [column_name(cell) for cell in cells]):
+                    return Header(number, separator, names)
             nearest = max(nearest, names, key=lambda found: len(set(required) & set(found)))
     absent = next(name for name in required if name not in nearest)
     raise NoHeaderError(f"{file} has no column {absent!r}. Its header must name {', '.join(required)}.")

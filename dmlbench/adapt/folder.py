@@ -42,7 +42,8 @@ def _earlier(folder: Path) -> pd.DataFrame | None:
     if not (folder / TABLE).exists():
         return None
     try:
-        return read_sheet(folder / TABLE, [*_KEY, "weights"]).cells
+        cells = read_sheet(folder / TABLE, [*_KEY, "weights"]).cells
+        return cells.replace(r"^(\d+),(\d+)$", r"\1.\2", regex=True)  # Decimal commas, from a spreadsheet.
     except InputError:
         raise InputError(
             f"{folder / TABLE} is not a table of `dmlbench adapt`. Move it away, or choose another --out."

@@ -49,7 +49,8 @@ def open_datasets(folder: Path, chosen: Sequence[str], warn: Callable[[str], Non
         name, protocol = str(name), str(protocol)
         if places and name not in places:
             continue
-        firsts = runs.drop_duplicates("loss")
+        kept = runs[[(output.path / "records" / Path(run).name).is_dir() for run in runs.get("run", runs["loss"])]]
+        firsts = (kept if len(kept) else runs).drop_duplicates("loss")
         seeds = dict(zip(firsts["loss"], firsts["seed"].tolist(), strict=True))
         try:
             run, record = find_run(folder, *next(iter(seeds.items())), name, protocol)

@@ -22,12 +22,13 @@ class OutputFolder:
         self.path = path
         self._runs = path / "records"
         self._order = self._runs / "order.json"
+        self._marker = self._runs / ".dmlbench"
         self.lock = FileLock(self._runs / ".lock")
 
     @property
     def is_ours(self) -> bool:
         """A folder of the user's own may be called records too."""
-        return self._order.exists() or any(self._runs.glob("*-seed*/record.json"))
+        return self._marker.exists() or any(self._runs.glob("*-seed*/record.json"))
 
     def run_folder(self, record: Record) -> Path:
         return self._runs / record.name
@@ -35,7 +36,7 @@ class OutputFolder:
     def check_usable(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a folder.")
-        for name in (RESULTS, RECALL_PLOT, NMI_PLOT):
+        for name in (RESULTS, RECALL_PLOT, NMI_PLOT, "records/order.json", "records/statements.json"):
             if (self.path / name).exists() and not self.is_ours:
                 raise InputError(
                     f"{self.path / name} would be overwritten, and the runs behind it are not in that folder."
@@ -47,6 +48,7 @@ class OutputFolder:
         asked = {record.name: record.data_folder for record in records}
         try:
             self._runs.mkdir(parents=True, exist_ok=True)
+            self._marker.touch()
             with self.lock:
                 earlier = {name: folder for name, folder in self._requested().items() if name not in asked}
                 write_json(self._order, earlier | asked)
@@ -67,6 +69,6 @@ class OutputFolder:
 
     def _requested(self) -> dict[str, str]:
         """Each run's name, with where its data lay when it was last asked for. If lost, finishing times decide."""
-        with suppress(FileNotFoundError, ValueError):
-            return json.loads(self._order.read_bytes())
+        with suppress(FileNotFoundError, ValueError, TypeError):
+            return dict(json.loads(self._order.read_bytes()))
         return {}

@@ -32,7 +32,7 @@ def find_run(
     if row["status"] not in ("ok", "collapsed"):
         raise InputError(f"Seed {row['seed']} of {loss} {row['status']}, and left nothing to load. {row['error']}")
     run = results_file(user_path(folder)).parent / "records" / Path(row.get("run", "")).name
-    if (record := read_record(run)) is None:
+    if (record := read_record(run)) is None or (record.loss, record.seed) != (loss, row["seed"]):
         raise InputError(f"The run's own folder, {run}, is missing or damaged. Copy it here, or repeat `dmlbench run`.")
     return run, record
 

@@ -62,10 +62,21 @@ def write_results(folder: Path, table: pd.DataFrame) -> None:
             # Someone has edited it, and it may hold rows that are nowhere else.
             file.replace(folder / f"results-unreadable-{file_digest(file)[:8]}.csv")
         else:
+            # Columns that someone has added stay with their rows.
+            added = earlier.drop_duplicates(_KEY, keep="last")[
+                [*_KEY, *(name for name in earlier if name not in table)]
+            ]
             orphans = earlier[~earlier.set_index(_KEY).index.isin(table.set_index(_KEY).index)]
+            table = table.merge(added.drop(columns=_own_columns(added)), how="left", on=_KEY)
             if len(orphans):
                 table = _ordered(pd.concat([orphans.assign(stale=True), table], ignore_index=True))
     write_table(folder / RESULTS, table)
+
+
+def _own_columns(table: pd.DataFrame) -> list[str]:
+    """Those that only some runs have. A value of an earlier run must not pass to the one that replaces it."""
+    optional = ("plugin", "miner", *Method.model_fields)
+    return [name for name in table.columns if _SCORE.fullmatch(name) or name in optional]
 
 
 def write_table(file: Path, table: pd.DataFrame) -> None:
@@ -134,6 +145,9 @@ def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
         return sheet.choices(name, ("true", "false", "1", "0", "")).isin(("true", "1"))
     if name in _NUMBERS:
         numbers = sheet.numbers(name)
+        if name not in _AMOUNTS:
+            unclear = sheet.cells[name].str.fullmatch(r"\d+([.,]\d{3})+") | (numbers % 1 > 0)
+            sheet.refuse(unclear, name, "is not a whole number in plain digits")
         return numbers.astype(int) if (numbers % 1 == 0).all() and name not in _AMOUNTS else numbers
     if name == "arguments":
         sheet.refuse(~sheet.cells[name].map(_is_dictionary), name, 'is not JSON, such as {"margin": 0.2}')

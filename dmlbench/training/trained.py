@@ -1,6 +1,6 @@
 """A stored run's model, ready to embed new images as the run embedded its test images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from dmlbench.data.catalog import CATALOG
 from dmlbench.data.images import open_colour, open_grey
-from dmlbench.data.own.photos import open_photo
+from dmlbench.data.own.photos import as_shown, open_photo
 from dmlbench.data.resize import centre, resize_shorter_side
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
@@ -35,12 +35,13 @@ class TrainedModel(Embedder):
         self.record = record
 
     @torch.inference_mode()
-    def embed(self, images: Sequence[str | Path | Image.Image]) -> NDArray[np.float32]:
+    def embed(self, images: Iterable[str | Path | Image.Image]) -> NDArray[np.float32]:
         """A row for each file or Pillow image, not normalised."""
         if not isinstance(self.backbone, Backbone):
             raise InputError("This model learned from saved features. Call it on a tensor of those.")
-        if isinstance(images, str | Path | Image.Image) or not len(images):
-            raise InputError("Pass a list of one image or more.")
+        images = [] if isinstance(images, str | Path | Image.Image) else list(images)
+        if not images or not all(isinstance(image, str | Path | Image.Image) for image in images):
+            raise InputError("Pass a list of one file or Pillow image, or more.")
         batches = (
             np.stack([self._view(image) for image in images[at : at + _BATCH]]) for at in range(0, len(images), _BATCH)
         )
@@ -53,6 +54,8 @@ class TrainedModel(Embedder):
         if not isinstance(image, Image.Image):
             opener = open_photo if protocol["dataset"] not in CATALOG else open_grey if grey else open_colour
             image = opener(str(user_path(image)))
+        elif protocol["dataset"] not in CATALOG:
+            image = as_shown(image)
         side = round(protocol["image_size"] / protocol["centre_crop"])
         resized = resize_shorter_side(image.convert("L" if grey else "RGB"), side, protocol["interpolation"])
         return centre(resized, protocol["image_size"])

@@ -119,7 +119,7 @@ def test_features_are_one_dataset_in_every_form_and_validation_sees_no_test_row(
     np.savez(tmp_path / "a.npz", embeddings=FEATURES, labels=LABELS)
     np.save(tmp_path / "b.npy", FEATURES)
     np.savetxt(tmp_path / "b.labels.txt", LABELS, "%d")
-    table = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABELS, path="lost.jpg")
+    table = pd.DataFrame(FEATURES).add_prefix("f").assign(label=LABELS, path_id="lost.jpg")
     table.to_csv(tmp_path / "c.csv")
     table.to_parquet(tmp_path / "d.parquet")
     task, *others = (load(tmp_path / name) for name in ("a.npz", "b.npy", "c.csv", "d.parquet"))

@@ -10,6 +10,8 @@ from dmlbench.data.own.splits import arranged
 from dmlbench.data.saved.read import read_saved
 from dmlbench.errors import InputError
 
+# Fewer numbers beside a path may describe the image, as the corners of a box do.
+FEW_FEATURES = 8
 _LABEL_SUFFIXES = (".npy", ".pt", ".txt", ".csv", ".tsv")
 
 
@@ -19,6 +21,10 @@ def read_features(file: Path) -> Manifest:
         raise InputError(f"Both {beside[0]} and {beside[1]} exist. Keep the one to use.")
     advice = f"Put them beside it, as {file.stem}.labels.txt or {file.stem}.labels.npy."
     saved = read_saved(file, next(iter(beside), None), advice)
+    if "path" in saved.ignored and saved.rows.shape[1] < FEW_FEATURES:
+        raise InputError(
+            f"{file} may list images. If so, save it as CSV; if it holds features, rename path to path_id."
+        )
     if saved.gallery:
         raise InputError(
             f"{file} holds queries and a gallery, and nothing to train on. Save all rows as embeddings, with an"

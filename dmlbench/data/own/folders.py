@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from dmlbench.data.labels import respelt
 from dmlbench.data.own.photos import SUFFIXES
 from dmlbench.data.own.splits import SPLITS
 from dmlbench.errors import InputError
@@ -28,7 +29,10 @@ def list_folders(root: Path) -> pd.DataFrame:
             f"{root} has no folders of images, one for each class. Give the folder that holds those, or a table of"
             " path,label, or a file of features."
         )
-    by_split = {parts[0].lower() for parts in found} <= _SPLIT_NAMES
+    tops = {parts[0].lower() for parts in found}
+    if {"train", "test"} <= {parts[0].lower() for parts in found if len(parts) > 1} and (strays := tops - _SPLIT_NAMES):
+        raise InputError(f"{root} has the folder {min(strays)} beside train and test. Move it away.")
+    by_split = tops <= _SPLIT_NAMES
     depth = 2 if by_split else 1
     classes: Found = {}
     for parts, paths in sorted(found.items()):
@@ -43,6 +47,7 @@ def list_folders(root: Path) -> pd.DataFrame:
     for path, _, _ in rows:
         _refuse_undecodable(path)
     table = pd.DataFrame(rows, columns=["path", "label", "split"])
+    table["label"] = respelt(table["label"].tolist())
     return table if by_split else table.drop(columns="split")
 
 

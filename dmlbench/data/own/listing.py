@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from dmlbench.data.labels import respelt
+from dmlbench.data.own.features import FEW_FEATURES
 from dmlbench.data.own.photos import SUFFIXES
 from dmlbench.data.own.splits import SPLITS
 from dmlbench.data.saved.columns import numbered
@@ -14,9 +15,6 @@ from dmlbench.data.saved.text import refuse_long
 from dmlbench.errors import InputError
 from dmlbench.sheets import read_header, read_sheet, sheets_of
 
-# Fewer numbered columns beside a path may describe the image, as the corners of a box do.
-_SURELY_FEATURES = 8
-
 
 def is_listing(file: Path) -> bool:
     """Whether the file lists images, and is not a table of features that also says where they came from."""
@@ -24,13 +22,20 @@ def is_listing(file: Path) -> bool:
         return False
     header = read_header(file, ("label",))
     width = len(numbered(header.names))
-    if width >= _SURELY_FEATURES:
-        return False
     first = next(sheets_of(file, header, 1)).cells.iloc[0]
     if "path" in header.names:
-        return width < 2 or Path(_absolute(file, [first["path"]])[0]).is_file()
-    if width < 2 and (named := [name for name, cell in first.items() if cell.lower().endswith(SUFFIXES)]):
-        raise InputError(f"{file} has no column 'path'. If {named[0]!r} holds the images' paths, rename it.")
+        if width < 2 or (width < FEW_FEATURES and Path(_absolute(file, [first["path"]])[0]).is_file()):
+            return True
+        raise InputError(
+            f"{file} could list images, or hold {width} features of each. For images, check that {first['path']}"
+            " exists, and remove the numbered columns. For features, rename the column path to path_id."
+        )
+    named = [name for name, cell in first.items() if cell.lower().endswith(SUFFIXES) and not str(name).endswith("_id")]
+    if named and width < FEW_FEATURES:
+        raise InputError(
+            f"{file} has no column 'path'. If {named[0]!r} holds the images' paths, rename it so; if the other columns"
+            " are features, end its name in _id."
+        )
     return False
 
 

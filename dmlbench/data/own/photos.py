@@ -26,15 +26,18 @@ def open_photo(path: str) -> Image.Image:
                 raise Image.DecompressionBombError
             if max(image.size) > LONGEST_SHAPE * min(image.size):
                 raise ValueError(f"one side is more than {LONGEST_SHAPE} times the other, which is the limit")
-            ImageOps.exif_transpose(image, in_place=True)
-            return _on_white(_eight_bit(image))
+            return as_shown(image)
     except Image.DecompressionBombError:
         raise InputError(f"The image {path} has more than {MOST_PIXELS:,} pixels, the limit. Scale it down.") from None
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError, struct.error) as fault:
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, RuntimeError, struct.error) as fault:
         reason = "it is damaged or of an unsupported kind" if isinstance(fault, UnidentifiedImageError) else fault
         raise InputError(
             f"Cannot use the image {path}: {reason}. Replace or remove it; `dmlbench data` lists all such images."
         ) from None
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    return _on_white(_eight_bit(ImageOps.exif_transpose(image)))
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

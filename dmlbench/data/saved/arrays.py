@@ -47,8 +47,12 @@ def read_pt(file: Path, wanted: str) -> Contents:
 
 
 def _pick(file: Path, stored: dict[Any, Any], wanted: str) -> dict[str, Any]:
-    if wanted in stored:
-        return {name: stored[name] for name in (ARRAYS if wanted == "embeddings" else [wanted]) if name in stored}
+    if len(lower := {str(name).lower(): array for name, array in stored.items()}) < len(stored):
+        raise InputError(f"{file} has two arrays of one name, apart from letter case. Remove or rename one.")
+    if wanted in lower:
+        return {
+            name: lower[name] for name in (ARRAYS if wanted == "embeddings" else [wanted, "split"]) if name in lower
+        }
     if len(stored) == 1:
         return {wanted: next(iter(stored.values()))}
     found = ", ".join(map(str, list(stored)[:8])) or "nothing"

@@ -41,6 +41,12 @@ def choose_dimensions(file: Path, numeric: Sequence[str]) -> list[str]:
         return candidates
     if strays := sorted(set(candidates) - set(series)):
         raise InputError(f"{file} has numbers in {strays[0]!r}, beside {series[0]!r} to {series[-1]!r}. {_ADVICE}")
+    numbers = [int(re.findall(r"\d+", name)[-1]) for name in series]
+    if gaps := [place for place in range(1, len(series)) if numbers[place] != numbers[place - 1] + 1]:
+        raise InputError(
+            f"{file} goes from {series[gaps[0] - 1]!r} to {series[gaps[0]]!r}. Restore the columns between them, or"
+            " number the dimensions without a gap and rename the others."
+        )
     return series
 
 

@@ -48,6 +48,8 @@ def _contents(file: Path, source: Any, wanted: str) -> Contents:
         if _is_number(getattr(field.type, "value_type", None)) and field.type.num_fields
     ]
     numeric = [name for name, field in fields.items() if _is_number(field.type)]
+    if unusable := [name for name in _VECTOR_NAMES if name in fields and name not in lists]:
+        raise InputError(f"{file}: {unusable[0]!r} holds {fields[unusable[0]].type}. Save it as flat lists of numbers.")
     if lists:
         used, dimensions = [_vector_column(file, lists, numeric)], []
         rows = _stacked(file, read(used)[0].combine_chunks())

@@ -37,16 +37,25 @@ def read_saved(file: Path, labels_file: Path | None = None, advice: str = "Give 
     contents = _contents(file, "embeddings")
     arrays = contents.arrays
     rows = read_rows(arrays["embeddings"], str(file))
-    labels = _contents(labels_file, "labels").arrays.get("labels") if labels_file else arrays.get("labels")
+    if labels_file:
+        beside = _contents(labels_file, "labels").arrays
+        if "split" in beside and "split" in arrays:
+            raise InputError(f"Both {file} and {labels_file} have a split. Remove one.")
+        arrays = arrays | {"labels": None} | beside
+    labels = arrays.get("labels")
     if labels is None:
         raise InputError(f"{labels_file or file} has no array 'labels' and no column 'label'. {advice}")
     gallery, split = None, None
+    if "gallery_labels" in arrays and "gallery" not in arrays:
+        raise InputError(f"{file} has gallery_labels, but no array named gallery. Rename the gallery's embeddings.")
     if "gallery" in arrays:
         others = read_rows(arrays["gallery"], f"gallery in {file}")
         gallery = Saved(others, _text(arrays.get("gallery_labels"), f"gallery_labels in {file}", len(others)))
     if "split" in arrays:
         split = [cell.lower() for cell in _text(arrays["split"], f"split in {file}", len(rows))]
     labels = _text(labels, str(labels_file or f"labels in {file}"), len(rows))
+    if "" in labels or (gallery and "" in gallery.labels):
+        raise InputError(f"{labels_file or file} has an empty label. Fill it in, or remove its row.")
     return Saved(rows, labels, split, gallery, contents.dimensions, contents.ignored)
 
 
@@ -69,4 +78,4 @@ def _contents(file: Path, wanted: str) -> Contents:
 
 
 def _text(values: Any, name: str, rows: int) -> list[str]:
-    return respelt([str(label) for label in read_labels(values, name, rows)])
+    return respelt([str(label).strip() for label in read_labels(values, name, rows)])

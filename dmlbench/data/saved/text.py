@@ -46,7 +46,7 @@ class _Layout:
 
 def read_table(file: Path, wanted: str) -> Contents:
     if wanted == "labels":
-        return Contents({"labels": _read_labels(file)})
+        return Contents(_read_labels(file))
     layout = _layout(file)
     header, width = layout.header, len(layout.dimensions)
     refuse_long(file, header.line + 1, width)
@@ -74,12 +74,15 @@ def refuse_long(file: Path, opening_lines: int, width: int = 1) -> None:
         check_size(str(file), count_lines(file, most + opening_lines) - opening_lines, width)
 
 
-def _read_labels(file: Path) -> list[str]:
+def _read_labels(file: Path) -> dict[str, list[str]]:
     refuse_long(file, 1)
     try:
-        return read_sheet(file, ("label",)).cells["label"].tolist()
+        cells = read_sheet(file, ("label",)).cells
     except NoHeaderError:
-        return [line.strip().strip('"') for line in read_text(file).split("\n") if line.strip()]
+        lines = [line.strip().strip('"') for line in read_text(file).split("\n") if line.strip()]
+        headed = lines and lines[0].lower() == "labels" and lines.count(lines[0]) == 1
+        return {"labels": lines[bool(headed) :]}
+    return {array: cells[column].tolist() for column, array in TEXT_COLUMNS.items() if column in cells}
 
 
 def _layout(file: Path) -> _Layout:
