@@ -185,6 +185,10 @@ class TorchArrays:
         """Each row's columns from least to greatest, ties by index. The entries are not negative."""
         return array.argsort(dim=1, stable=True)
 
+    def least(self, table: Array, count: int) -> Array:
+        """Where the `count` least entries of the flattened table are, ties by index."""
+        return table.reshape(-1).argsort(stable=True)[:count]
+
     def count_within(self, values: Array, low: Array, high: Array) -> tuple[Array, Array]:
         """Count the cases of low[k, i] <= values[i, j] < high[k, i]: for each value, and for each interval.
 
@@ -271,7 +275,7 @@ class NumpyArrays(TorchArrays):
 
     def divide(self, top: Array, bottom: Array, out: Array = None) -> Array:
         out = np.divide(top, bottom, out=out)
-        if _least(bottom) == 0:
+        if bottom.size and _least(bottom) == 0:
             np.copyto(out, 0, where=bottom == 0)
         return out
 
@@ -353,6 +357,12 @@ class NumpyArrays(TorchArrays):
 
     def argsort_rows(self, array: Array) -> Array:
         return counting.argsort_rows(array)
+
+    def least(self, table: Array, count: int) -> Array:
+        entries = table.reshape(-1)
+        last = max(count - 1, 0)
+        candidates = np.flatnonzero(entries <= np.partition(entries, last)[last])
+        return candidates[entries[candidates].argsort(kind="stable")[:count]]
 
     def count_within(self, values: Array, low: Array, high: Array) -> tuple[Array, Array]:
         return counting.count_within(values, low, high)

@@ -60,6 +60,18 @@ def batch(embeddings: object, labels: object) -> None:
         raise InputError(f"The labels are {labels.dtype}. Give integer class labels, such as torch.int64.")
 
 
+def row_pairs(pairs: object, rows: int) -> NDArray[np.int64]:
+    if not isinstance(pairs, torch.Tensor) or pairs.shape[1:] != (2,):
+        got = f"has shape {tuple(pairs.shape)}" if isinstance(pairs, torch.Tensor) else f"is a {type(pairs).__name__}"
+        raise InputError(f"pairs {got}. Give a tensor of shape (pairs, 2), with two row numbers in each line.")
+    if pairs.is_floating_point() or pairs.is_complex() or pairs.dtype == torch.bool:
+        raise InputError(f"pairs is {pairs.dtype}. Give row numbers, such as torch.int64.")
+    listed = pairs.numpy(force=True).astype(np.int64)
+    if len(outside := listed[(listed < 0) | (listed >= rows)]):
+        raise InputError(f"pairs names row {outside[0]}, but the rows are numbered from 0 to {rows - 1}.")
+    return listed
+
+
 def proxies(embeddings: torch.Tensor, labels: NDArray[np.int64], proxies: torch.Tensor) -> None:
     dim = proxies.shape[1]
     if embeddings.shape[1] != dim:

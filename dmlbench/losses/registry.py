@@ -42,6 +42,8 @@ REGISTRY: dict[str, Entry] = {
         ("proxy_anchor", "ProxyAnchor", "Each class proxy pulls its own rows and pushes the others, softly"),
         ("supcon", "SupCon", "A softmax over the batch, with each row's positives as its targets"),
         ("arcface", "ArcFace", "A softmax over class proxies, with a margin on the angle"),
+        ("threshold", "Threshold", "dlib's: matches within a Euclidean distance, the nearest non-matches beyond it"),
+        ("siamese", "Siamese", "Squared contrastive on Euclidean distances, over sampled pairs"),
     ]
 }
 

@@ -187,3 +187,21 @@ def arcface(x, labels, proxies, margin=28.6, scale=64):
     m, angle = np.radians(margin), s[own].clamp(-1, 1).acos()
     widened = torch.where(angle + m <= np.pi, (angle + m).cos(), s[own] - m * np.sin(m))
     return mean(-(scale * torch.where(own, widened[:, None], s)).log_softmax(1)[own])
+
+
+def euclidean(x, first, second):
+    return (x[first] - x[second]).norm(dim=1)
+
+
+def threshold(x, labels, threshold=0.6, margin=0.04):
+    first, second = torch.triu_indices(len(x), len(x), 1)
+    d, match = euclidean(x, first, second), labels[first] == labels[second]
+    nearest = d[~match].sort(stable=True).values[: match.sum()]
+    total = (d[match] - threshold + margin).relu().sum() + (threshold + margin - nearest).relu().sum()
+    return total / max(match.sum(), 1)
+
+
+def siamese(x, labels, margin=1, pairs=None):
+    first, second = torch.triu_indices(len(x), len(x), 1) if pairs is None else pairs.T
+    d = euclidean(x, first, second)
+    return mean(torch.where(labels[first] == labels[second], d, (margin - d).relu()) ** 2)

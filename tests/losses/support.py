@@ -90,6 +90,8 @@ VARIANTS = [Variant(name) for name in losses.REGISTRY] + [
     Variant("sampled_contrastive", {"sampling": "softhard", "pos_margin": 0.4, "neg_margin": 1.3}),
     Variant("multi_similarity", {"alpha": 3, "beta": 20, "base": 0.2, "epsilon": 0.1}),
     Variant("arcface", {"margin": 70, "scale": 9}),
+    Variant("threshold", {"threshold": 2.5, "margin": 0.3}),
+    Variant("siamese", {"margin": 4}),
 ]
 
 

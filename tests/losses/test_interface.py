@@ -38,6 +38,8 @@ def test_names_and_defaults():
         ("proxy_anchor", {**proxies, "margin": 0.1, "alpha": 32}),
         ("supcon", {"temperature": 0.1}),
         ("arcface", {**proxies, "margin": 28.6, "scale": 64}),
+        ("threshold", {"threshold": 0.6, "margin": 0.04}),
+        ("siamese", {"margin": 1}),
     ]
 
 

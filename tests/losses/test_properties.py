@@ -39,8 +39,11 @@ def test_labels_may_be_any_integers(variant):
         assert_same(variant.run(x, renamed), variant.run(x, labels))
 
 
-def test_length_of_rows(variant):
+def test_length_or_else_origin_of_rows(variant):
     x, labels = clustered(RAGGED)
+    if not variant.create(x).normalizes:
+        assert_same(variant.run(x + 1e6, labels), variant.run(x, labels), 1e-7)
+        return
     lengths = torch.logspace(-12, 12, len(x), dtype=x.dtype)[:, None]
     value, of_rows, *of_proxies = variant.run(x * lengths, labels)
     assert_same((value, of_rows * lengths, *of_proxies), variant.run(x, labels), 1e-7)
@@ -64,13 +67,17 @@ def test_degenerate_batches_match_the_definition(variant):
         value, *gradients = variant.run(x, labels)
         assert value.shape == (), name
         assert value.dtype == torch.float32, name
-        assert value.item() == pytest.approx(variant.run_literal(x, labels)[0].item(), abs=1e-4), name
+        assert value.item() == pytest.approx(variant.run_literal(x, labels)[0].item(), 1e-6, 1e-4), name
         assert all(gradient.abs().max() < 1e4 for gradient in gradients), name
 
 
-def test_zero_row_has_no_gradient(variant):
-    _, of_rows, *_ = variant.run(*degenerate_batches()["a zero row"])
-    assert not of_rows[2].any()
+def test_zero_row_has_no_gradient_if_rows_are_normalised(variant):
+    x, labels = degenerate_batches()["a zero row"]
+    _, of_rows, *_ = variant.run(x, labels)
+    if variant.create(x).normalizes:
+        assert not of_rows[2].any()
+    else:
+        assert_same([of_rows], variant.run_literal(x, labels)[1:], 1e-5)
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e30])
