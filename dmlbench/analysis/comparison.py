@@ -11,6 +11,7 @@ from dmlbench.analysis.pairing import Pairing, pair
 from dmlbench.analysis.statistics import ALPHA, POWER, Estimate, holm, over_classes
 from dmlbench.analysis.summary import Summary, current_summaries, protocol_difference
 from dmlbench.analysis.table import Table, heading, interval, points, probability
+from dmlbench.config.scores import better_sign
 from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError, unknown
 from dmlbench.store.artifacts import Artifacts
@@ -84,6 +85,8 @@ def compare_summaries(summaries: list[Summary], baseline: str, metric: str, arti
         if differences["class_margin"].notna().any()
         else f"There is no interval over classes: that needs each run's per-class {heading(metric)}.",
     ]
+    if better_sign(metric) < 0:
+        notes.append(f"A lower {heading(metric)} is better.")
     return Comparison(found, metric, differences, _ranks(list(having), metric), notes + apart)
 
 
@@ -110,7 +113,7 @@ def _row(pairing: Pairing, corrected_p: float, tests: int, artifacts: Artifacts)
         "p": pairing.p,
         "p_holm": corrected_p,
         "detectable": estimate.detectable(ALPHA / 2 / tests),
-        "verdict": _VERDICTS[pairing.direction(corrected_p)],
+        "verdict": _VERDICTS[better_sign(pairing.measure) * pairing.direction(corrected_p)],
         "remark": pairing.remark(),
     }
 
@@ -140,5 +143,5 @@ def _ranks(summaries: list[Summary], metric: str) -> pd.DataFrame:
     tested = [summary for summary in summaries if summary.rows["split"].iloc[0] == "test"]
     latest = {summary.dataset: summary for summary in tested or summaries}
     means = {summary.name: summary.mean[metric] for summary in latest.values() if metric in summary.mean}
-    ranks = pd.DataFrame(means).dropna().rank(ascending=False)
+    ranks = pd.DataFrame(means).dropna().rank(ascending=better_sign(metric) < 0)
     return ranks.assign(**{"mean rank": ranks.mean(axis=1)}).sort_values("mean rank", kind="stable")

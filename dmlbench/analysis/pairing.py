@@ -6,6 +6,7 @@ import pandas as pd
 
 from dmlbench.analysis.statistics import ALPHA, Estimate, sign_test
 from dmlbench.analysis.summary import Summary
+from dmlbench.config.scores import better_sign
 from dmlbench.config.statements import COLLAPSES, OVERFITTING
 
 
@@ -50,7 +51,8 @@ class Pairing:
         """
         sign = 0 if not corrected_p < ALPHA else 1 if self.estimate.mean > 0 else -1
         ours, theirs = (self.summary.by_loss[loss]["recall@1"].isna().sum() for loss in (self.loss, self.baseline))
-        flattered = sign * (ours - theirs) * (-1 if self.measure in (COLLAPSES, OVERFITTING) else 1) > 0
+        better = -1 if self.measure in (COLLAPSES, OVERFITTING) else better_sign(self.measure)
+        flattered = sign * (ours - theirs) * better > 0
         return 0 if flattered else sign
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmlbench.analysis.summary import Summary, shown
 from dmlbench.analysis.table import Table, heading, points
-from dmlbench.config.settings import Method, Protocol
+from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method, Protocol
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.statements import Recipe, Statements
 from dmlbench.store.published import published_rows, published_sources, rows_of
@@ -110,7 +110,9 @@ def _departures_of(run: "pd.Series[Any]", recipe: Recipe) -> Iterator[str]:
         return
     trained = recipe.loss != BASELINE
     names = [*Protocol.model_fields, *Method.model_fields] if trained else list(_OF_AN_UNTRAINED_MODEL)
-    wanted = {name: recipe.settings[name] for name in names if name not in ("weights", "backbone")}
+    wanted = {
+        name: (PROTOCOL_DEFAULTS | recipe.settings)[name] for name in names if name not in ("weights", "backbone")
+    }
     wanted["weights_from"] = kind if (kind := recipe.settings["weights"]) in ("pretrained", "random") else "file"
     if recipe.settings["precision"] != "auto":
         wanted["precision"] = recipe.settings["precision"]

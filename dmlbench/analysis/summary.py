@@ -1,13 +1,14 @@
 """Means and spreads over seeds. Rows of different protocols are never averaged."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
 
 from dmlbench.analysis.statistics import Estimate
 from dmlbench.analysis.table import Table, heading, points
+from dmlbench.config.scores import PAIR_SCORES, better_sign
 from dmlbench.config.settings import Protocol
 from dmlbench.errors import InputError
 from dmlbench.store.table import score_columns
@@ -63,17 +64,32 @@ class Summary:
         return mean if pd.isna(spread) else f"{mean} ± {points(spread)}"
 
     def table(self, interval: bool = False) -> Table:
+        """Of retrieval and clustering."""
+        return self._table(self.title, [score for score in self.mean.columns if score not in PAIR_SCORES], interval)
+
+    def pair_table(self, interval: bool = False) -> Table | None:
+        """Of verification, if the rows have those scores."""
+        if not (scores := [score for score in self.mean.columns if score in PAIR_SCORES]):
+            return None
+        table = self._table(f"Pair verification on {self.title}", scores, interval)
+        note = (
+            "A lower equal error rate (EER) is better. TAR@x is the share of matches accepted at a false-accept rate of"
+            " x. The threshold of the balanced accuracy was chosen on the training classes."
+        )
+        return replace(table, notes=[*table.notes, note])
+
+    def _table(self, title: str, scores: list[str], interval: bool) -> Table:
         """The best mean of each score is bold."""
-        scores, losses = list(self.mean.columns), list(self.mean.index)
+        losses, merit = list(self.mean.index), self.mean[scores] * list(map(better_sign, scores))
         rows = [[loss, *(self.percent(loss, score, interval) for score in scores), self.runs(loss)] for loss in losses]
-        best = (self.mean == self.mean.max()).to_numpy().nonzero()
+        best = (merit == merit.max()).to_numpy().nonzero()
         bold = frozenset((int(row), int(column) + 1) for row, column in zip(*best, strict=True))
         kind = "half of its 95% confidence interval" if interval else "standard deviation"
         notes = [*self.notes, f"Scores are in percent: mean ± {kind} over seeds."]
         if (self.rows.groupby("loss")["recall@1"].count() == 1).any():
             notes.append("One seed gives no interval.")
         return Table(
-            self.title,
+            title,
             ["loss", *map(heading, scores), "runs"],
             rows,
             notes,

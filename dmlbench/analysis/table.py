@@ -23,6 +23,16 @@ _LATEX = {
 _PDFLATEX_LACKS = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]")
 # A float cannot cross a page.
 _ROWS_PER_FLOAT = 40
+_HEADINGS = {
+    "nmi": "NMI",
+    "map@r": "MAP@R",
+    "r_precision": "R-precision",
+    "roc_auc": "ROC AUC",
+    "eer": "EER",
+    "tar@0.01": "TAR@0.01",
+    "tar@0.001": "TAR@0.001",
+    "balanced_accuracy": "Balanced accuracy",
+}
 
 
 @dataclass(frozen=True)
@@ -118,7 +128,7 @@ def _inert(cell: str) -> str:
 
 
 def heading(score: str) -> str:
-    return {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}.get(score, score.capitalize())
+    return _HEADINGS.get(score, score.capitalize())
 
 
 def points(fraction: float, sign: str = "", digits: int = 1) -> str:

@@ -30,6 +30,9 @@ def print_results(asked: pd.DataFrame, out: Path) -> None:
     table = load_results(out)
     summaries = list(summarise(table[table["protocol"].isin(asked["protocol"])]))
     print_tables(summary.table() for summary in summaries)
+    # Every run has these scores, but they would double what the other suites print.
+    verifying = asked["protocol"][(asked["suite"] == "verification") | (asked["distance"] == "euclidean")].tolist()
+    print_tables(filter(None, (summary.pair_table() for summary in summaries if summary.protocol in verifying)))
     statements = load_statements(out, table)
     if statements.recipes:
         beside = beside_published(summaries, statements)

@@ -70,13 +70,18 @@ class Protocol(Strict):
     backbone: str = "convnet"
     weights: Annotated[str, BeforeValidator(lambda file: str(file) if isinstance(file, Path) else file)] = "pretrained"
     train: Literal["all", "head"] = "all"
+    head: Literal["linear", "mlp"] = "linear"
+    batch_norm: bool = False
+    dropout: Annotated[Amount, Field(lt=1)] = 0.0
     dim: Side = 64
+    distance: Literal["cosine", "euclidean"] = "cosine"
     image_size: Annotated[Count, Field(ge=8, le=1024)] = 28
     centre_crop: Annotated[Share, Field(ge=0.25)] = 1.0
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     augment: Literal["none", "crop_flip"] = "none"
     crop_from: Literal["resized", "original"] = "resized"
     min_crop_area: Share = 0.08
+    sampler: Literal["classes", "pairs"] = "classes"
     batch_size: Side = 64
     per_class: Count = 4
     replacement: bool = False
@@ -113,11 +118,21 @@ class Settings(Method, Protocol):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        if self.batch_size % self.per_class or self.batch_size < 2 * self.per_class:
+        if self.sampler == "pairs":
+            if self.batch_size % 4:
+                raise ValueError(
+                    f"batch_size = {self.batch_size} cannot be made of as many matching as non-matching pairs:"
+                    " with sampler = 'pairs' it must be a multiple of 4"
+                )
+            if self.replacement:
+                raise ValueError("sampler = 'pairs' visits each match once an epoch, so it needs replacement = false")
+        elif self.batch_size % self.per_class or self.batch_size < 2 * self.per_class:
             raise ValueError(
                 f"batch_size = {self.batch_size} cannot be made of classes of per_class = {self.per_class}:"
                 " it must be a multiple of per_class, and hold two classes or more"
             )
+        if self.head == "linear" and (self.batch_norm or self.dropout):
+            raise ValueError("batch_norm and dropout act on hidden layers, so they need head = 'mlp'")
         if (self.steps is None) == (self.epochs is None):
             raise ValueError("Give the length of training as either steps or epochs")
         if self.train == "head" and self.augment != "none":

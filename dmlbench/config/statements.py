@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from dmlbench.config.scores import SCORE_PATTERN
 from dmlbench.config.settings import Strict
 
 Names = Annotated[
@@ -21,9 +22,7 @@ class Claim(Strict):
 
     says: str
     pairs: Annotated[tuple[tuple[str, str], ...], Field(min_length=1)]
-    measure: Annotated[str, Field(pattern=rf"^(recall@[1-9]\d*|nmi|map@r|r_precision|{OVERFITTING}|{COLLAPSES})$")] = (
-        "recall@1"
-    )
+    measure: Annotated[str, Field(pattern=rf"^({SCORE_PATTERN}|{OVERFITTING}|{COLLAPSES})$")] = "recall@1"
     expect: Literal["higher", "lower"] = "higher"
     equal: tuple[str, ...] = ()
     scope: str = ""

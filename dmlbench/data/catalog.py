@@ -32,6 +32,7 @@ _PRODUCTS = "ftp://cs.stanford.edu/cs/cvgl/Stanford_Online_Products.zip"
 # Each name is also the module of this package that reads the dataset.
 CATALOG = {
     "glyphs": Entry("Characters in 16 fonts, drawn on this machine; nothing to download"),
+    "palettes": Entry("Mosaics whose classes are palettes of three colours, drawn on this machine"),
     "omniglot": Entry(
         "Handwritten characters: 964 background classes train, 659 evaluation classes test",
         "https://github.com/brendenlake/omniglot (python/images_background.zip and images_evaluation.zip)",

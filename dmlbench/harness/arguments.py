@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -180,6 +180,24 @@ def varies_with(spec: LossSpec, key: str) -> bool:
             f"{key} is both a setting and an argument of {spec.label}. For the argument, write loss.{key}."
         )
     return key != "proxy_lr" or spec.plugin is not None or "num_classes" in parameter_names(spec)
+
+
+def settings_for(spec: LossSpec, settings: Settings) -> Settings:
+    """With those that the loss's class lists in `run_with`, where neither the suite nor the command gave them."""
+    if spec.name == BASELINE:
+        return settings
+    with running(spec):
+        definition = definition_of(spec)
+        own = getattr(definition.func if isinstance(definition, partial) else definition, "run_with", {})
+    if not isinstance(own, Mapping):
+        raise InputError(f"The run_with of {spec.label} must be a dictionary, such as {{'distance': 'euclidean'}}.")
+    fitted = Settings.layered(own, settings.model_dump(exclude_unset=True)) if own else settings
+    if fitted.distance != own.get("distance", fitted.distance):
+        raise InputError(
+            f"{spec.label} learns {own['distance']} distances, so distance = {fitted.distance!r} would score what it"
+            " never trained. Leave distance out."
+        )
+    return fitted
 
 
 def has_parameters(spec: LossSpec, dim: int) -> bool:

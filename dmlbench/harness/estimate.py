@@ -15,7 +15,7 @@ from dmlbench.harness.errands import Report
 from dmlbench.harness.plan import Plan
 from dmlbench.losses.plugins.importing import running
 from dmlbench.metrics import evaluate
-from dmlbench.models.backbone import Backbone
+from dmlbench.models.parts import build_backbone
 from dmlbench.training.hardware import make_repeatable
 from dmlbench.training.job import Job
 from dmlbench.training.learner import Learner
@@ -76,7 +76,7 @@ def _time_run(job: Job, device: str, report: Report) -> float:
 def _run_seconds(job: Job, device: str) -> float:
     """For the whole run, on random inputs. A CPU is timed on part of a batch, and scaled."""
     settings, task = job.settings, job.task
-    width = Backbone(job.backbone, settings.precision).width if task.features is None else task.features.shape[1]
+    width = build_backbone(job.backbone, settings.precision).width if task.features is None else task.features.shape[1]
     learner = Learner(job, device, width)
     rows = settings.batch_size
     if job.on_features:
@@ -84,6 +84,7 @@ def _run_seconds(job: Job, device: str) -> float:
     else:
         if device == "cpu":
             rows = min(rows, max(2 * settings.per_class, _PROBE_PIXELS // settings.image_size**2))
+            rows += rows % 2 * (settings.sampler == "pairs")
         inputs = torch.randint(256, (rows, settings.image_size, settings.image_size, task.channels)).byte()
     labels = torch.arange(rows) // settings.per_class % task.train_classes
     step = _seconds(partial(learner.train().step, 0, inputs, labels), device) if job.steps else 0

@@ -1,7 +1,7 @@
 """From the cells of a grid to its list of runs. All bad input is refused here, before anything trains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -14,19 +14,21 @@ from dmlbench.config.settings import Settings
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.data.image_cache import ImageCache
 from dmlbench.data.load import load_task, parse_dataset
-from dmlbench.data.sampler import BalancedSampler
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError
-from dmlbench.harness.arguments import complete_spec, needs_pairs
+from dmlbench.harness.arguments import complete_spec, needs_pairs, settings_for
 from dmlbench.harness.identity import Identifier
 from dmlbench.harness.machine import Machine
-from dmlbench.models.backbone import Backbone, BackboneSpec
+from dmlbench.models.backbone import BackboneSpec
+from dmlbench.models.colours import COLOURS
+from dmlbench.models.parts import build_backbone
 from dmlbench.models.weights import resolve_backbone
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import Record, finished_record
+from dmlbench.training.colour_cache import ColourCache
 from dmlbench.training.feature_cache import FeatureCache
-from dmlbench.training.job import NO_BACKBONE, Job, jobs_on_saved_features
+from dmlbench.training.job import NO_BACKBONE, Job, jobs_on_saved_features, sampler_of
 from dmlbench.vectors import check_size
 
 
@@ -70,9 +72,7 @@ class Planner:
         with torch.random.fork_rng(devices=[]):
             # What is quick to check comes first, so that a typo is not reported after a dataset has been hashed.
             datasets = [parse_dataset(cell.dataset) for cell in cells]
-            for cell in cells:
-                if needs_pairs(complete_spec(cell.loss, 2, cell.settings.dim)) and cell.settings.per_class < 2:
-                    raise InputError(f"{cell.loss.label} learns from pairs of one class. Set per_class to 2 or more.")
+            cells = list(map(_fitted, cells))
             tasks = [
                 self._task(*dataset, cell.settings.split, cell.settings.fold)
                 for dataset, cell in zip(datasets, cells, strict=True)
@@ -99,11 +99,12 @@ class Planner:
         if task.features is not None:
             return jobs_on_saved_features(task, completed, seeds, settings)
         backbone = self._backbone(settings.backbone, settings.weights, task.channels, settings.image_size)
-        if settings.train == "head" and backbone.file is None:
+        ready = backbone.file is not None or backbone.name == COLOURS
+        if settings.train == "head" and not ready:
             raise InputError("train = 'head' needs a pretrained backbone, such as backbone = 'resnet50.tv_in1k'.")
         jobs, view = [], (settings.resized_side, settings.interpolation)
         for loss in (parse_spec(BASELINE), completed):
-            on_features = backbone.file is not None and (settings.train == "head" or loss.name == BASELINE)
+            on_features = ready and (settings.train == "head" or loss.name == BASELINE)
             caches = self._caches(
                 task, backbone if on_features else None, view, settings.precision, self._machine.device
             )
@@ -111,27 +112,38 @@ class Planner:
         return jobs
 
 
+def _fitted(cell: Cell) -> Cell:
+    """With the settings that its loss brings."""
+    pairwise = needs_pairs(complete_spec(cell.loss, 2, cell.settings.dim))
+    settings = settings_for(cell.loss, cell.settings)
+    if pairwise and settings.sampler == "classes" and settings.per_class < 2:
+        raise InputError(f"{cell.loss.label} learns from pairs of one class. Set per_class to 2 or more.")
+    return replace(cell, settings=settings)
+
+
 def _caches(
     task: Task, backbone: BackboneSpec | None, view: tuple[int, str], precision: str, device: str
 ) -> tuple[ShardedCache, ...]:
     if backbone is None:
         return tuple(ImageCache(images, *view) for images in task.parts)
+    if backbone.name == COLOURS:
+        return tuple(ColourCache(images, backbone.image_size, *view) for images in task.parts)
     return tuple(FeatureCache(images, backbone, *view, precision, device) for images in task.parts)
 
 
 def _check_batches(task: Task, settings: Settings) -> None:
-    labels = task.labels[task.train]
     try:
-        BalancedSampler(labels, settings.batch_size, settings.per_class, settings.replacement)
+        sampler_of(task, settings)
     except InputError as fault:
         raise InputError(f"{task.dataset}: {fault}") from None
-    if np.bincount(labels).max() < 2:
+    if np.bincount(task.labels[task.train]).max() < 2:
         raise InputError(f"{task.dataset} has no training class of two images. Use a fuller copy.")
 
 
 def _try_backbone(spec: BackboneSpec) -> None:
     try:
         with torch.inference_mode():
-            Backbone(spec, "float32").eval()(torch.zeros(1, spec.image_size, spec.image_size, spec.channels))
+            image = torch.zeros(1, spec.image_size, spec.image_size, spec.channels, dtype=torch.uint8)
+            build_backbone(spec, "float32").eval()(image)
     except (RuntimeError, AssertionError) as fault:
         raise InputError(f"{spec.name} cannot take image_size = {spec.image_size}: {fault}") from None

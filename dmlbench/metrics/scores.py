@@ -52,7 +52,7 @@ def evaluate_with_classes(
     if not isinstance(distance, str) or distance not in DISTANCES:
         raise unknown("distance", str(distance), DISTANCES)
     cutoffs = read_cutoffs(k)
-    rows, row_labels, queries = _read_sets(embeddings, labels, gallery, gallery_labels)
+    rows, row_labels, queries = read_sets(embeddings, labels, gallery, gallery_labels)
     names, classes = number_classes(row_labels)
     scored = _has_match(classes, queries)
 
@@ -72,7 +72,7 @@ def evaluate_with_classes(
     return scores, {"label": names[present], "queries": sizes, **columns}
 
 
-def _read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
+def read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
     """The queries followed by the gallery, their labels, and the number of queries."""
     rows = read_rows(embeddings, "embeddings")
     check_size("`embeddings`", *rows.shape)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 
 class Embedder(nn.Module):
-    """A backbone and a linear head. Either is left out: the backbone on cached features, the head untrained."""
+    """A backbone and a head. Either is left out: the backbone on cached features, the head untrained."""
 
     def __init__(self, backbone: nn.Module | None, head: nn.Module | None) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from safetensors import SafetensorError, safe_open
 from dmlbench.errors import InputError
 from dmlbench.files import file_digest, user_path
 from dmlbench.models.backbone import CONVNET, BackboneSpec
+from dmlbench.models.colours import COLOURS
 
 
 def resolve_backbone(name: str, weights: str, channels: int, image_size: int) -> BackboneSpec:
@@ -15,6 +16,10 @@ def resolve_backbone(name: str, weights: str, channels: int, image_size: int) ->
         if weights not in ("pretrained", "random"):
             raise InputError("The convnet is trained from scratch. Remove weights, or name a timm backbone.")
         return BackboneSpec(name, channels, image_size)
+    if name == COLOURS:
+        if weights != "pretrained":
+            raise InputError("The colours backbone has no weights. Remove weights, or name a timm backbone.")
+        return BackboneSpec(name, channels, image_size, weights="none")
     tagged, repository, filename = _look_up(name)
     if weights == "random":
         return BackboneSpec(tagged, channels, image_size)
@@ -32,7 +37,7 @@ def _look_up(name: str) -> tuple[str, str | None, str]:
     if config is None:
         tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
         choices = ", ".join(tags[:12] or ["resnet50.tv_in1k"])
-        raise InputError(f"Unknown backbone {name!r}. Use {CONVNET} or a timm model, such as {choices}.")
+        raise InputError(f"Unknown backbone {name!r}. Use {CONVNET}, {COLOURS} or a timm model, such as {choices}.")
     tagged = f"{config.architecture}.{config.tag}" if config.tag else name
     return tagged, config.hf_hub_id, config.hf_hub_filename or "model.safetensors"
 

@@ -25,6 +25,9 @@ class Artifacts:
     def loss_curve(self, run: str) -> pd.DataFrame | None:
         return self._table(run, "loss_curve.csv")
 
+    def distances(self, run: str) -> pd.DataFrame | None:
+        return self._table(run, "distances.csv")
+
     def embeddings(self, run: str) -> dict[str, NDArray[Any]] | None:
         return self._read(run, "embeddings.npz", _arrays)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from dmlbench.config.scores import PAIR_SCORES, SCORE_PATTERN
 from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method
 from dmlbench.errors import InputError
 from dmlbench.files import atomic, file_digest, user_path
@@ -17,10 +18,11 @@ from dmlbench.store.record import FORMAT, NewerFormatError, Record
 
 STATUSES = ("ok", "collapsed", "diverged", "failed")
 _KEY = ["dataset", "protocol", "loss", "seed"]
-_SCORE = re.compile(r"(train_)?(recall@[1-9]\d*|nmi|map@r|r_precision)")
-_FLAGS = ("stale", "replacement")
+_SCORE = re.compile(f"(train_)?({SCORE_PATTERN})")
+_AFTER_RECALL = ("nmi", "map@r", "r_precision", *PAIR_SCORES)
+_FLAGS = ("stale", "replacement", "batch_norm")
 _COUNTS = ("format", "resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
-_AMOUNTS = ("train_seconds", "eval_seconds", *Method.model_fields)
+_AMOUNTS = ("train_seconds", "eval_seconds", "pair_threshold", *Method.model_fields)
 _AMOUNTS += tuple(name for name, value in PROTOCOL_DEFAULTS.items() if isinstance(value, float))
 _NUMBERS = {*_COUNTS, *_AMOUNTS, *(name for name, value in PROTOCOL_DEFAULTS.items() if type(value) is int)}
 
@@ -31,7 +33,7 @@ def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:
 
 
 def _ordered(table: pd.DataFrame) -> pd.DataFrame:
-    leading = ["dataset", "loss", "seed", "status", *recall_columns(table), "nmi", "map@r", "r_precision"]
+    leading = ["dataset", "loss", "seed", "status", *recall_columns(table), *_AFTER_RECALL]
     return table[
         [column for column in leading if column in table] + [column for column in table if column not in leading]
     ]
@@ -43,7 +45,7 @@ def recall_columns(table: pd.DataFrame) -> list[str]:
 
 def score_columns(table: pd.DataFrame) -> list[str]:
     """The scores that at least one of these rows has."""
-    names = [*recall_columns(table), "nmi", "map@r", "r_precision"]
+    names = [*recall_columns(table), *_AFTER_RECALL]
     return [name for name in names if name in table and table[name].notna().any()]
 
 
@@ -158,7 +160,7 @@ def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
 
 def _row(record: Record, stale: bool) -> dict[str, Any]:
     nan = float("nan")
-    scores = [*(f"recall@{k}" for k in record.protocol["k"]), "nmi", "map@r", "r_precision"]
+    scores = [*(f"recall@{k}" for k in record.protocol["k"]), *_AFTER_RECALL]
     settings = PROTOCOL_DEFAULTS | record.protocol | record.method | record.environment
     row = {
         "dataset": settings.pop("dataset"),
@@ -172,7 +174,7 @@ def _row(record: Record, stale: bool) -> dict[str, Any]:
         "scored_step": record.scored_step,
         **{name: record.costs.get(name, nan) for name in ("train_seconds", "eval_seconds")},
         **{f"train_{name}": record.train_scores.get(name, nan) for name in ("recall@1", "map@r")},
-        **{name: record.scores.get(name, nan) for name in ("queries", "queries_left_out")},
+        **{name: record.scores.get(name, nan) for name in ("queries", "queries_left_out", "pair_threshold")},
         "loss_name": settings.pop("loss"),
         "arguments": settings.pop("arguments", {}),
         **record.written,

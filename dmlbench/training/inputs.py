@@ -14,11 +14,12 @@ from torch import Tensor
 
 from dmlbench.data.augment import DRAWS_PER_IMAGE, crop_and_flip
 from dmlbench.data.image_cache import CachedImages
+from dmlbench.data.pair_sampler import PairSampler
 from dmlbench.data.resize import centre
 from dmlbench.data.sampler import BalancedSampler
 from dmlbench.data.task import Rows
 from dmlbench.streams import stream
-from dmlbench.training.job import Job
+from dmlbench.training.job import Job, sampler_of
 
 # Fetching tiny images one by one is a tenth of a step.
 _MOST_BYTES_IN_MEMORY = 2**26
@@ -43,10 +44,9 @@ class Inputs:
                 self._in_memory = self.plain(np.arange(len(task.labels))).numpy()
 
     @cached_property
-    def _sampler(self) -> BalancedSampler:
+    def _sampler(self) -> BalancedSampler | PairSampler:
         """The untrained baseline needs none, and so may run on data too small for a batch."""
-        task, settings = self._job.task, self._job.settings
-        return BalancedSampler(task.labels[task.train], settings.batch_size, settings.per_class, settings.replacement)
+        return sampler_of(self._job.task, self._job.settings)
 
     def plain(self, rows: Rows) -> Tensor:
         """The view that is scored."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from dmlbench.config.settings import Protocol, Settings
 from dmlbench.config.spec import BASELINE, LossSpec, parse_spec
+from dmlbench.data.pair_sampler import PairSampler
+from dmlbench.data.sampler import BalancedSampler
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.models.backbone import BackboneSpec
@@ -31,8 +34,10 @@ class Job:
     def on_features(self) -> bool:
         return self.task.features is not None or self.caches[0].kind == "features"
 
-    @property
+    @cached_property
     def steps_per_epoch(self) -> int:
+        if self.settings.sampler == "pairs":
+            return PairSampler(self.task.labels[self.task.train], self.settings.batch_size).steps_per_epoch
         return max(1, len(self.task.train) // self.settings.batch_size)
 
     @property
@@ -40,6 +45,13 @@ class Job:
         if self.loss.name == BASELINE:
             return 0
         return self.settings.steps or self.steps_per_epoch * (self.settings.epochs or 0)
+
+
+def sampler_of(task: Task, settings: Settings) -> BalancedSampler | PairSampler:
+    labels = task.labels[task.train]
+    if settings.sampler == "pairs":
+        return PairSampler(labels, settings.batch_size)
+    return BalancedSampler(labels, settings.batch_size, settings.per_class, settings.replacement)
 
 
 def jobs_on_saved_features(task: Task, loss: LossSpec, seeds: Iterable[int], settings: Settings) -> list[Job]:

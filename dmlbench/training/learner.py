@@ -1,5 +1,6 @@
 """The state that training changes: model, loss and optimiser."""
 
+import inspect
 import random
 from pathlib import Path
 
@@ -11,9 +12,8 @@ from torch import Tensor, nn
 from dmlbench.config.spec import BASELINE
 from dmlbench.files import atomic
 from dmlbench.losses.plugins.building import build
-from dmlbench.models.backbone import Backbone
 from dmlbench.models.embedder import Embedder
-from dmlbench.models.head import Head
+from dmlbench.models.parts import build_backbone, build_head
 from dmlbench.streams import stream
 from dmlbench.training.adam import Adam
 from dmlbench.training.job import Job
@@ -34,13 +34,14 @@ class Learner(nn.Module):
         self.job, self.device = job, device
         settings, trains = job.settings, job.loss.name != BASELINE
         self._reseed("backbone")
-        backbone = None if job.on_features else Backbone(job.backbone, settings.precision)
+        backbone = None if job.on_features else build_backbone(job.backbone, settings.precision)
         self._reseed("head")
-        head = Head(feature_width if backbone is None else backbone.width, settings.dim) if trains else None
+        head = build_head(feature_width if backbone is None else backbone.width, dict(settings)) if trains else None
         self.model = Embedder(backbone, head)
         self._reseed("loss")
         self.loss = build(job.loss) if trains else nn.Identity()
         self.to(device)
+        self._takes_pairs = settings.sampler == "pairs" and _takes_pairs(self.loss)
         backbone_lr = settings.lr if settings.backbone_lr is None else settings.backbone_lr
         self._optimisers = [
             Adam(self.model.backbone.named_parameters("backbone"), backbone_lr, settings.weight_decay),
@@ -58,9 +59,10 @@ class Learner(nn.Module):
         settings = self.job.settings
         drops = sum(step >= epoch * self.job.steps_per_epoch for epoch in settings.lr_drop_epochs)
         self._reseed("step", step)
+        listed = {"pairs": torch.arange(len(labels)).view(-1, 2)} if self._takes_pairs else {}
         # The built-in losses read labels on the CPU, which spares a GPU a wait.
         value = self.loss(
-            self.model(inputs.to(self.device)), labels.to(self.device) if self.job.loss.plugin else labels
+            self.model(inputs.to(self.device)), labels.to(self.device) if self.job.loss.plugin else labels, **listed
         )
         if not isinstance(value, Tensor) or value.numel() != 1:
             got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
@@ -122,6 +124,10 @@ class Learner(nn.Module):
         if self.job.loss.plugin:
             random.seed(seed)
             np.random.seed(seed % 2**32)  # noqa: NPY002 (a plug-in may draw from the global generator)
+
+
+def _takes_pairs(loss: nn.Module) -> bool:
+    return "pairs" in inspect.signature(loss.forward).parameters
 
 
 def _write(file: Path, tensors: dict[str, Tensor]) -> None:

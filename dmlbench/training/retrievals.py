@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from dmlbench.data.task import Task
 from dmlbench.files import atomic, write_columns
-from dmlbench.metrics.geometry import normalised
+from dmlbench.metrics.geometry import normalised, squared_norms
 
 _QUERIES = 6
 _NEIGHBOURS = 5
@@ -17,14 +17,18 @@ _SIDE = 64
 
 
 def write_retrievals(
-    task: Task, embeddings: NDArray[np.float32], picture: Callable[[int], Image.Image], folder: Path
+    task: Task, embeddings: NDArray[np.float32], distance: str, picture: Callable[[int], Image.Image], folder: Path
 ) -> None:
     """The queries are evenly spaced, so that every run shows the same ones and none is picked for its result."""
     if task.features is not None:
         return
     gallery = task.queries if task.gallery is None else task.gallery
     queries = np.unique(task.queries[np.linspace(0, len(task.queries) - 1, _QUERIES).astype(int)])
-    similarity = normalised(embeddings[queries]) @ normalised(embeddings[gallery]).T
+    if distance == "euclidean":
+        others = embeddings[gallery]
+        similarity = -np.stack([squared_norms(others - embeddings[query]) for query in queries])
+    else:
+        similarity = normalised(embeddings[queries]) @ normalised(embeddings[gallery]).T
     similarity[queries[:, None] == gallery] = -np.inf
     matches = task.labels[queries][:, None] == task.labels[gallery]
     # As in the scores, a tie counts against the query.

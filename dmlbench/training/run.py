@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from dmlbench.training.hardware import make_repeatable
 from dmlbench.training.inputs import Inputs, prefetched
 from dmlbench.training.job import Job
 from dmlbench.training.learner import Learner
+from dmlbench.training.pair_scoring import score_pairs
 from dmlbench.training.retrievals import write_retrievals
 from dmlbench.training.scoring import score_and_save, scored_sets
 
@@ -108,20 +110,23 @@ def _loader_threads(learner: Learner) -> int:
 
 
 def _recall_at_1(learner: Learner, inputs: Inputs) -> float:
-    task = learner.job.task
+    task, distance = learner.job.task, learner.job.settings.distance
     embeddings = embed(learner, inputs, task.scored)
     if not np.isfinite(embeddings).all():
         return np.nan
-    return evaluate(**scored_sets(task, embeddings), k=(1,), nmi=False)["recall@1"]
+    return evaluate(**scored_sets(task, embeddings), k=(1,), nmi=False, distance=distance)["recall@1"]
 
 
 def _judge(learner: Learner, inputs: Inputs, folder: Path) -> Outcome:
-    task = learner.job.task
+    task, distance = learner.job.task, learner.job.settings.distance
     embeddings = embed(learner, inputs, np.arange(len(task.labels)))
     if len(broken := np.flatnonzero(~np.isfinite(embeddings).all(axis=1))):
         return Outcome("diverged", f"The embedding of image {broken[0]} is not finite.")
-    scores = score_and_save(task, embeddings[task.scored], folder)
-    write_retrievals(task, embeddings, inputs.picture, folder)
-    train_scores = evaluate(embeddings[task.train], task.labels[task.train], k=(1,), nmi=False)
+    scored = embeddings[task.scored]
+    training: dict[str, Any] = {"embeddings": embeddings[task.train], "labels": task.labels[task.train]}
+    scores = score_and_save(task, scored, distance, folder)
+    scores |= score_pairs(scored_sets(task, scored), training, distance, folder)
+    write_retrievals(task, embeddings, distance, inputs.picture, folder)
+    train_scores = evaluate(**training, k=(1,), nmi=False, distance=distance)
     collapsed = mean_distance(embeddings[task.queries]) < COLLAPSE_DISTANCE
     return Outcome("collapsed" if collapsed else "ok", scores=scores, train_scores=train_scores)

@@ -20,9 +20,9 @@ def scored_sets(task: Task, embeddings: NDArray[np.float32]) -> dict[str, Any]:
     return sets
 
 
-def score_and_save(task: Task, embeddings: NDArray[np.float32], folder: Path) -> dict[str, float]:
+def score_and_save(task: Task, embeddings: NDArray[np.float32], distance: str, folder: Path) -> dict[str, float]:
     sets = scored_sets(task, embeddings)
-    scores, by_class = evaluate_with_classes(**sets, k=task.k)
+    scores, by_class = evaluate_with_classes(**sets, k=task.k, distance=distance)
     with atomic(folder / "embeddings.npz") as temporary:
         np.savez(temporary, **sets)
     write_json(folder / "class_names.json", task.class_names)

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import nn
 
+from dmlbench.config.settings import PROTOCOL_DEFAULTS
 from dmlbench.data.catalog import CATALOG
 from dmlbench.data.images import open_colour, open_grey
 from dmlbench.data.own.photos import as_shown, open_photo
@@ -18,8 +20,9 @@ from dmlbench.data.resize import centre, resize_shorter_side
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
 from dmlbench.models.backbone import Backbone, BackboneSpec
+from dmlbench.models.colours import Colours
 from dmlbench.models.embedder import Embedder
-from dmlbench.models.head import Head
+from dmlbench.models.parts import build_backbone, build_head
 from dmlbench.models.weights import resolve_backbone
 from dmlbench.store.lookup import damaged, find_run
 from dmlbench.store.record import Record
@@ -30,14 +33,14 @@ _BATCH = 16
 class TrainedModel(Embedder):
     """Calling it takes uint8 pixels of (batch, height, width[, 3]), or features if the run had no backbone."""
 
-    def __init__(self, backbone: Backbone | None, head: Head | None, record: Record) -> None:
+    def __init__(self, backbone: Backbone | Colours | None, head: nn.Module | None, record: Record) -> None:
         super().__init__(backbone, head)
         self.record = record
 
     @torch.inference_mode()
     def embed(self, images: Iterable[str | Path | Image.Image]) -> NDArray[np.float32]:
-        """A row for each file or Pillow image, not normalised."""
-        if not isinstance(self.backbone, Backbone):
+        """A row for each file or Pillow image. Only an MLP head normalises them."""
+        if not isinstance(self.backbone, Backbone | Colours):
             raise InputError("This model learned from saved features. Call it on a tensor of those.")
         images = [] if isinstance(images, str | Path | Image.Image) else list(images)
         if not images or not all(isinstance(image, str | Path | Image.Image) for image in images):
@@ -45,9 +48,8 @@ class TrainedModel(Embedder):
         batches = (
             np.stack([self._view(image) for image in images[at : at + _BATCH]]) for at in range(0, len(images), _BATCH)
         )
-        return (
-            torch.cat([self(torch.from_numpy(batch).to(self.backbone.mean.device)) for batch in batches]).cpu().numpy()
-        )
+        device = next(self.backbone.buffers()).device
+        return torch.cat([self(torch.from_numpy(batch).to(device)) for batch in batches]).cpu().numpy()
 
     def _view(self, image: str | Path | Image.Image) -> NDArray[np.uint8]:
         protocol, grey = self.record.protocol, self.record.channels == 1
@@ -85,13 +87,14 @@ def load_model(
         raise damaged(run, "weights.safetensors") from None
     with torch.random.fork_rng(devices=[]):
         backbone = _backbone(record, state, str(weights)) if record.channels else None
-        head = Head(state["head.weight"].shape[1], record.protocol["dim"]) if "head.weight" in state else None
+        first_layer = state.get("head.weight", state.get("head.0.weight"))
+        head = None if first_layer is None else build_head(first_layer.shape[1], PROTOCOL_DEFAULTS | record.protocol)
     model = TrainedModel(backbone, head, record)
     model.load_state_dict(model.state_dict() | state)
     return model.eval()
 
 
-def _backbone(record: Record, state: dict[str, Any], weights: str) -> Backbone:
+def _backbone(record: Record, state: dict[str, Any], weights: str) -> Backbone | Colours:
     name, size = record.protocol["backbone"], record.protocol["image_size"]
     if any(key.startswith("backbone.") for key in state):
         spec = BackboneSpec(name, record.channels, size)
@@ -99,4 +102,4 @@ def _backbone(record: Record, state: dict[str, Any], weights: str) -> Backbone:
         raise InputError(f"This run took the weights of {name} from a file. Pass it as weights=FILE.")
     elif (spec := resolve_backbone(name, weights, record.channels, size)).weights != record.protocol["weights"]:
         raise InputError(f"{spec.file} does not hold the weights that this run used. Pass those as weights=FILE.")
-    return Backbone(spec, record.environment["precision"])
+    return build_backbone(spec, record.environment["precision"])

@@ -17,7 +17,9 @@ def written(tmp_path):
     return load
 
 
-@pytest.mark.parametrize("name", sorted(BUNDLED.keys() - {"roth2020", "roth_baselines", "zeroshot"}))
+@pytest.mark.parametrize(
+    "name", sorted(BUNDLED.keys() - {"roth2020", "roth_baselines", "zeroshot", "verification", "colours"})
+)
 def test_bundled_suites_run_the_core_losses_on_three_seeds(name):
     suite = load_suite(name)
     assert set(suite.losses) == (CORE | {"proxy_contrastive"} if name.startswith("thesis") else CORE)

@@ -10,6 +10,7 @@ from dmlbench.analysis.gate.limits import ASSUMED_SPREAD, Spread, by_pairs, by_r
 from dmlbench.analysis.labels import find_loss
 from dmlbench.analysis.summary import Summary, differing_settings, protocol_difference
 from dmlbench.analysis.table import heading, points
+from dmlbench.config.scores import better_sign
 from dmlbench.config.settings import Method
 from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError
@@ -128,30 +129,40 @@ def _changes(
     ours: pd.DataFrame, theirs: pd.DataFrame, paired: list[int], spread: dict[str, Spread], tests: int
 ) -> tuple[str, list[str]]:
     """The outcome, and what to say of the scores."""
-    dropped, remarks, blind = [], [], False
+    dropped: dict[str, str] = {}
+    remarks, blind = [], False
     fixed = ours["loss_name"].iloc[0] == BASELINE and ours.iloc[0].get("weights", "random") != "random"
     for score, own_spread in spread.items():
         if ours[score].isna().all():
             remarks.append(f"{heading(score)} not checked: it is empty")
             continue
-        mine, before = (rows[score].dropna().to_numpy() for rows in (ours, theirs))
+        # An error rate is negated, so that a drop is a loss for every score.
+        sign = better_sign(score)
+        mine, before = (sign * rows[score].dropna().to_numpy() for rows in (ours, theirs))
         limit = by_rounding(mine, before, score) if fixed else by_spread(mine, before, own_spread, score, tests)
-        drops = (theirs[score] - ours[score]).loc[paired].dropna()
+        drops = sign * (theirs[score] - ours[score]).loc[paired].dropna()
         limits = [by_pairs(drops.to_numpy(), score, tests)] if len(drops) > 1 else []
         if broken := next((each for each in [*limits, limit] if each.broken), None):
-            dropped.append(
-                f"{heading(score)} dropped {points(broken.drop)} points, where {points(broken.allowed)} is allowed"
-            )
+            moved = "dropped" if sign > 0 else "rose"
+            dropped[score] = f"{moved} {points(broken.drop)} points, where {points(broken.allowed)} is allowed"
         elif score == "recall@1":
             blind = limit.detected > _BLIND_FROM
             remarks.append(f"Recall@1 {points(-limit.drop, '+')} (would detect a drop of {points(limit.detected)})")
     if not fixed and any(each.assumed for each in spread.values()):
         remarks.append(f"the reference has one seed, so a spread of {points(ASSUMED_SPREAD)} is assumed")
-    if len(dropped) > 1:
-        dropped = [dropped[0], f"so did {', '.join(text.partition(' ')[0] for text in dropped[1:])}"]
     if blind and not dropped:
         return NOT_CHECKED, [*remarks, "the reference's seeds are too few, or vary too much"]
-    return FAILED if dropped else PASSED, dropped + remarks
+    return FAILED if dropped else PASSED, _worded(dropped) + remarks
+
+
+def _worded(changes: dict[str, str]) -> list[str]:
+    """The first drop in full and the others by name, and then the same for the error rates that rose."""
+    texts = []
+    for sign in 1, -1:
+        if scores := [score for score in changes if better_sign(score) == sign]:
+            texts.append(f"{heading(scores[0])} {changes[scores[0]]}")
+            texts += [f"so did {', '.join(map(heading, scores[1:]))}"] * (len(scores) > 1)
+    return texts
 
 
 def _differing(ours: pd.DataFrame, theirs: pd.DataFrame, names: Collection[str]) -> list[str]:

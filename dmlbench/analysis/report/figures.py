@@ -9,6 +9,7 @@ import pandas as pd
 
 from dmlbench.analysis.comparison import Comparison
 from dmlbench.analysis.plots import embeddings, runs, scores
+from dmlbench.analysis.plots.distances import draw_distances
 from dmlbench.analysis.plots.style import Draw, Styles, styles_of
 from dmlbench.analysis.plots.timings import draw_timings
 from dmlbench.analysis.plots.verdicts import draw_differences, draw_published
@@ -86,6 +87,12 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
         loss: kept[0] for loss, names in of_loss.items() if (kept := list(filter(artifacts.has_embeddings, names)))
     }
     sheets = {loss: sheet for loss, run in first.items() if (sheet := artifacts.retrievals(run))}
+    distance = summary.rows.iloc[0].get("distance", "cosine")
+    distances = {
+        loss: (shares, summary.rows[summary.rows["run"] == run].iloc[0].get("pair_threshold", float("nan")))
+        for loss, run in first.items()
+        if (shares := artifacts.distances(run)) is not None
+    }
     title, sampled = summary.title, f"random scored classes, up to {embeddings.ROWS_PER_CLASS} images each"
     which = "Each loss's lowest seed" + (
         f", for the first {_MOST_TILES} losses" if len(summary.by_loss) > _MOST_TILES else ""
@@ -106,10 +113,17 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
             first,
         ),
         (
+            "distances",
+            "Match and non-match distances",
+            f"{which}, on the scored classes. The threshold was chosen on the training classes.",
+            partial(draw_distances, title, distances, distance),
+            distances,
+        ),
+        (
             "tsne",
             "t-SNE",
             f"{which}, on up to {embeddings.TSNE_CLASSES} {sampled}. Colours are classes here.",
-            partial(embeddings.draw_tsne, title, first, folder),
+            partial(embeddings.draw_tsne, title, first, folder, distance),
             first,
         ),
         (
@@ -120,5 +134,7 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
             sheets,
         ),
     ):
+        if name == "similarities" and distance == "euclidean":
+            continue
         lack = "" if data else "the runs' own folders are not here, or do not hold this"
         yield _plot(name + suffix, f"{heading}: {summary.name}", caption, draw, lack)

@@ -41,6 +41,11 @@ def sections(evidence: Evidence) -> dict[str, dict[str, Table]]:
     timed = [] if evidence.timings is None else timing_tables(evidence.timings)
     found = {
         "Scores": {name: summary.table(interval=True) for name, summary in zip(names, summaries, strict=True)},
+        "Pair verification": {
+            name.replace("scores", "pairs", 1): table
+            for name, summary in zip(names, summaries, strict=True)
+            if (table := summary.pair_table(interval=True))
+        },
         "Differences": dict(zip(("differences", "ranks"), compared, strict=False)),
         "Claims": {
             f"claim-{place}": claim.table()

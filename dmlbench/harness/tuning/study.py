@@ -51,7 +51,8 @@ class Study:
             for key, value in asked.params.items()
         }
         loss = variant(self.cell.loss, values, f"trial {asked.number + 1}")
-        settings = self.cell.settings.model_dump() | self.rates(values)
+        # What was not given stays so, as the loss may bring settings of its own.
+        settings = self.cell.settings.model_dump(exclude_unset=True) | self.rates(values)
         cells = [
             replace(self.cell, loss=loss, settings=Settings.checked(settings | {"fold": FOLDS - fold}))
             for fold in range(self._folds)

@@ -1,0 +1,93 @@
+"""The distances of matching and of non-matching pairs, in bounded time and memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dmlbench.errors import InputError, unknown
+from dmlbench.metrics.geometry import normalised
+from dmlbench.metrics.inputs import Floats, Integers, number_classes
+from dmlbench.metrics.scores import DISTANCES, read_sets
+from dmlbench.streams import stream
+
+MOST_PAIRS = 2**20
+
+
+class PairDistances(NamedTuple):
+    """Each is sorted, and rounded to float32 so that what differs by float64's rounding alone is a tie."""
+
+    matches: NDArray[np.float32]
+    non_matches: NDArray[np.float32]
+
+
+def pair_distances(
+    embeddings: Any,
+    labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    distance: str = "cosine",
+    most_pairs: int = MOST_PAIRS,
+) -> PairDistances:
+    """Of every two rows, or of every query with every gallery item. "cosine" is the distance between unit rows.
+
+    Where a kind has more than about `most_pairs`, the rows are dealt at random into parts, and only pairs within a
+    part count. Every pair has the same chance, and the deal is the same for all embeddings of that many rows.
+    """
+    if not isinstance(distance, str) or distance not in DISTANCES:
+        raise unknown("distance", str(distance), DISTANCES)
+    if most_pairs < 1:
+        raise InputError(f"most_pairs is {most_pairs!r}. Give 1 or more.")
+    rows, row_labels, queries = read_sets(embeddings, labels, gallery, gallery_labels)
+    classes = number_classes(row_labels)[1]
+    deal, left = stream(0, "pairs").permutation(len(rows)), np.arange(queries)
+    right = left if gallery is None else np.arange(queries, len(rows))
+
+    def of_kind(match: bool) -> NDArray[np.float32]:
+        groups = classes if match else np.zeros_like(classes)
+        sizes = [np.bincount(groups[side], minlength=groups.max() + 1) for side in (left, right)]
+        pairs = int(sizes[0] @ sizes[1] if gallery is not None else sizes[0] @ (sizes[0] - 1) // 2)
+        parts = max(1, min(-(-pairs // most_pairs), len(rows) // 2))
+        squares = [np.zeros(0, np.float32)]
+        for firsts, seconds in _blocks(groups * parts + deal % parts, left, right):
+            wanted = firsts[:, :, None] < seconds[:, None]
+            if not match:
+                wanted &= classes[firsts][:, :, None] != classes[seconds][:, None]
+            ours = rows[firsts]
+            theirs = ours if gallery is None else rows[seconds]
+            squares.append(_squared(ours, theirs, distance == "cosine")[wanted].astype(np.float32))
+        return np.sqrt(np.sort(np.concatenate(squares)))
+
+    return PairDistances(of_kind(match=True), of_kind(match=False))
+
+
+def _blocks(groups: Integers, left: Integers, right: Integers) -> Iterator[tuple[Integers, Integers]]:
+    """Each group's rows on either side. Groups of one shape come stacked, a line for each."""
+    numbers = np.unique(groups, return_inverse=True)[1]
+    ordered = [side[np.argsort(numbers[side], kind="stable")] for side in (left, right)]
+    sizes = np.stack([np.bincount(numbers[side], minlength=numbers.max() + 1) for side in (left, right)], axis=1)
+    starts = sizes.cumsum(axis=0) - sizes
+    for shape in np.unique(sizes[sizes.all(axis=1)], axis=0):
+        own = starts[(sizes == shape).all(axis=1)]
+        yield ordered[0][own[:, :1] + np.arange(shape[0])], ordered[1][own[:, 1:] + np.arange(shape[1])]
+
+
+def _squared(ours: Floats, theirs: Floats, unit: bool) -> Floats:
+    """The squared distances within each of a stack of blocks."""
+
+    def prepared(rows: Floats) -> Floats:
+        if unit:
+            return normalised(rows.reshape(-1, rows.shape[2])).reshape(rows.shape)
+        # Far from the origin, the products would cancel.
+        return np.subtract(rows, ours[:, :1], dtype=np.float64)
+
+    left = prepared(ours)
+    right = left if theirs is ours else prepared(theirs)
+    both = 2.0 if unit else np.vecdot(left, left)[:, :, None] + np.vecdot(right, right)[:, None]
+    squares: Floats = left @ right.mT
+    squares *= -2
+    squares += both
+    both *= (left.shape[2] + 8) * np.finfo(np.float64).eps
+    squares[squares <= both] = 0
+    return squares
