@@ -52,6 +52,7 @@ def test_a_full_folder_gets_every_plot_in_one_page_that_opens_with_the_verdicts(
         "timings",
         "loss",
         "similarities",
+        "distances",
         "tsne",
         "retrievals",
     }
@@ -64,7 +65,7 @@ def test_a_full_folder_gets_every_plot_in_one_page_that_opens_with_the_verdicts(
 
 def test_plots_without_data_are_left_out_with_a_line(mailed):
     texts = Page(mailed.read_text(encoding="utf-8")).texts
-    assert sum("is left out" in text for text in texts) == 7
+    assert sum("is left out" in text for text in texts) == 8
     assert {file.stem for file in mailed.with_suffix("").glob("*.png")} == {"recall", "nmi", "differences"}
 
 

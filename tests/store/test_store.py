@@ -17,8 +17,9 @@ def test_the_table_comes_back_to_the_bit_and_text_stays_text(tmp_path):
     table = to_table(records, [False, True, False])
     write_results(tmp_path, table)
     pd.testing.assert_frame_equal(load_results(tmp_path), table, check_exact=True)
-    assert list(table)[:13] == [
+    assert list(table)[:18] == [
         *("dataset", "loss", "seed", "status", "recall@1", "recall@2", "recall@10", "nmi", "map@r", "r_precision"),
+        *("roc_auc", "eer", "tar@0.01", "tar@0.001", "balanced_accuracy"),
         *("protocol", "stale", "resumed_from_step"),
     ]
 
