@@ -100,6 +100,6 @@ def test_settings_that_do_not_fit_are_refused(tmp_path, settings, message):
 @pytest.mark.parametrize("suite", ["quick", "verification", "colours"])
 def test_the_built_in_data_has_the_protocol_of_its_bundled_reference(tmp_path, suite):
     dataset = "palettes" if suite == "colours" else "glyphs"
-    planned = {run.record.protocol_id for run in plan(tmp_path, suite, datasets=[dataset]).runs}
+    planned = {run.record.protocol_id for run in plan(tmp_path, suite, datasets=[dataset], losses=None).runs}
     reference = dmlbench.load_results(BUNDLED_RESULTS / suite)
     assert planned == set(reference["protocol"][reference["dataset"] == dataset])
