@@ -9,6 +9,7 @@ from pytorch_metric_learning.losses import ContrastiveLoss
 from safetensors.torch import load_file
 
 import dmlbench
+from dmlbench.metrics import pair_distances, verification_scores
 from dmlbench.training import run as training
 from dmlbench.training.inputs import Inputs, prefetched
 from dmlbench.training.learner import Learner
@@ -136,7 +137,8 @@ def test_a_damaged_checkpoint_starts_the_run_again(fine_tuning, tmp_path):
 def test_the_saved_files_give_the_recorded_scores(tmp_path):
     outcome = run(ready_job(tmp_path, steps=20, split="validation"), tmp_path)
     saved = np.load(tmp_path / "embeddings.npz", allow_pickle=False)
-    assert dmlbench.evaluate(**saved) == outcome.scores
+    threshold = outcome.scores.pop("pair_threshold")
+    assert dmlbench.evaluate(**saved) | verification_scores(pair_distances(**saved), threshold) == outcome.scores
     by_class = pd.read_csv(tmp_path / "per_class.csv")
     assert np.average(by_class["map@r"], weights=by_class["queries"]) == pytest.approx(outcome.scores["map@r"])
     assert len(json.loads((tmp_path / "class_names.json").read_text())) == saved["labels"].max() + 1
