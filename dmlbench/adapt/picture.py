@@ -12,7 +12,7 @@ from torch import nn
 
 from dmlbench.adapt.networks import CLASSES
 from dmlbench.adapt.scoring import Encoded
-from dmlbench.analysis.plots.embeddings import sample_rows, tsne_places
+from dmlbench.analysis.plots.embeddings import sample_rows, tsne_places, unit_rows
 from dmlbench.analysis.plots.style import PALETTE, tiled
 
 SPACES = "logits", "features"
@@ -33,7 +33,7 @@ class View:
             strict=True,
         )
         is_target = np.repeat([False, True], list(map(len, labels)))
-        return cls(tsne_places(np.concatenate(rows)), np.concatenate(labels), is_target)
+        return cls(tsne_places(unit_rows(np.concatenate(rows))), np.concatenate(labels), is_target)
 
 
 @torch.no_grad()

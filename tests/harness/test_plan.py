@@ -62,7 +62,7 @@ def test_an_edit_outdates_exactly_the_runs_that_it_can_affect(tmp_path, monkeypa
 
 
 def test_upgrading_torch_outdates_runs_but_keeps_the_caches(tmp_path, monkeypatch):
-    before, installed = plan(tmp_path).runs[-1], identity.version
+    before, installed = plan(tmp_path).runs[-1], machine.version
     monkeypatch.setattr(machine, "version", lambda name: "99" if name == "torch" else installed(name))
     after = plan(tmp_path)
     assert after.runs[-1].folder != before.folder
