@@ -162,7 +162,7 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Merge layers of settings; later ones win. `steps` and `epochs` replace each other."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        merged |= dict.fromkeys(replaced_by(layer)) | dict(layer)
+        merged |= dict.fromkeys(sorted(replaced_by(layer))) | dict(layer)
     return merged
 
 

@@ -55,6 +55,7 @@ def draw_trials(trials: pd.DataFrame, scales: dict[str, dict[str, bool]], styles
                 markersize=10,
             )
             axes.set_xlabel(key)
+            axes.margins(0.12)
             if log:
                 axes.set_xscale("log")
                 axes.xaxis.set(
