@@ -14,7 +14,7 @@ from torch import nn
 
 from dmlbench.config.settings import PROTOCOL_DEFAULTS
 from dmlbench.data.catalog import CATALOG
-from dmlbench.data.images import open_colour, open_grey
+from dmlbench.data.images import open_colour
 from dmlbench.data.own.photos import as_shown, open_photo
 from dmlbench.data.resize import centre, resize_shorter_side
 from dmlbench.errors import InputError
@@ -28,6 +28,8 @@ from dmlbench.store.lookup import damaged, find_run
 from dmlbench.store.record import Record
 
 _BATCH = 16
+# The benchmarks of photos are scored without regard to an orientation tag. These images are as a viewer shows them.
+_DRAWINGS = ("glyphs", "omniglot", "palettes")
 
 
 class TrainedModel(Embedder):
@@ -53,11 +55,14 @@ class TrainedModel(Embedder):
 
     def _view(self, image: str | Path | Image.Image) -> NDArray[np.uint8]:
         protocol, grey = self.record.protocol, self.record.channels == 1
+        as_viewed = protocol["dataset"] not in CATALOG or protocol["dataset"] in _DRAWINGS
         if not isinstance(image, Image.Image):
-            opener = open_photo if protocol["dataset"] not in CATALOG else open_grey if grey else open_colour
-            image = opener(str(user_path(image)))
-        elif protocol["dataset"] not in CATALOG:
-            image = as_shown(image)
+            image = (open_photo if as_viewed else open_colour)(str(user_path(image)))
+        elif as_viewed:
+            try:
+                image = as_shown(image)
+            except ValueError as fault:
+                raise InputError(f"Cannot use a Pillow image of mode {image.mode}: {fault}.") from None
         side = round(protocol["image_size"] / protocol["centre_crop"])
         resized = resize_shorter_side(image.convert("L" if grey else "RGB"), side, protocol["interpolation"])
         return centre(resized, protocol["image_size"])

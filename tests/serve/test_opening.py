@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from scipy.spatial.distance import cdist
 
 import dmlbench
@@ -62,6 +62,26 @@ def test_a_run_scored_by_euclidean_distance_is_searched_by_it(copy):
     stored = dmlbench.load_embeddings(copy, "structured", dataset="shop")
     nearest = np.sort(cdist(stored["embeddings"], stored["gallery"])[0])[:10]
     assert shop_searcher(copy).gallery.search_with(0).similarities == pytest.approx(-nearest, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["transparent", "16-bit", "turned"])
+def test_a_loaded_model_of_built_in_data_sees_a_photo_as_a_viewer_does(runs, library, tmp_path, kind):
+    shown, exif = library.dataset("glyphs").image(0), Image.Exif()
+    if kind == "transparent":
+        stored = Image.merge("LA", [Image.new("L", shown.size), ImageOps.invert(shown)])
+    elif kind == "16-bit":
+        stored = Image.fromarray(np.asarray(shown).astype(np.uint16) * 257)
+    else:
+        stored, exif[ExifTags.Base.Orientation] = shown.rotate(90), 6
+    stored.save(file := tmp_path / "photo.png", exif=exif)
+    with Image.open(file) as opened:
+        embedded = dmlbench.load_model(runs, "structured", dataset="glyphs").embed([file, opened, shown])
+    np.testing.assert_allclose(embedded[:2], embedded[[2, 2]], atol=1e-5)
+
+
+def test_a_pillow_image_without_a_known_white_is_refused(runs):
+    with pytest.raises(InputError, match="black and white are unknown"):
+        dmlbench.load_model(runs, "structured", dataset="shop").embed([Image.new("F", (8, 8), 200)])
 
 
 def test_weights_that_do_not_give_the_stored_embeddings_are_refused(copy):
