@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
+from scipy.spatial.distance import cdist
 
 import dmlbench
 from dmlbench import InputError
@@ -14,6 +16,8 @@ from dmlbench.data.palettes import draw
 from dmlbench.harness.selection import select
 from dmlbench.harness.tuning.search import _studies
 from dmlbench.metrics import best_threshold, pair_distances, verification_scores
+from dmlbench.serve.datasets import open_datasets
+from dmlbench.serve.library import Library
 from dmlbench.store.bundled import BUNDLED_RESULTS
 from dmlbench.training.inputs import Inputs
 from dmlbench.training.learner import Learner
@@ -37,6 +41,17 @@ def run(suite, mosaics, out, **settings):
     return rows
 
 
+def assert_served_as_scored(out, loss, file, distance):
+    """`file` is the first test image."""
+    searcher = Library(out, open_datasets(out, [], pytest.fail)).searcher(loss=loss)
+    stored = dmlbench.load_embeddings(out, loss)["embeddings"]
+    similarities = (distance == "cosine") - cdist(stored[:1], stored, distance)[0]
+    with Image.open(file) as image:
+        found, in_gallery = searcher.search(image)
+    assert (found.ids, in_gallery) == (np.argsort(-similarities)[:10].tolist(), True)
+    assert found.similarities == pytest.approx(similarities[found.ids], abs=1e-4)
+
+
 def test_verification_is_euclidean_with_a_threshold_from_the_training_classes(mosaics, tmp_path, capsys):
     rows = run("verification", mosaics, tmp_path, precision="float32")
     assert (rows["loss"].tolist(), rows["protocol"].nunique()) == (["none", "threshold", "siamese"], 1)
@@ -48,6 +63,7 @@ def test_verification_is_euclidean_with_a_threshold_from_the_training_classes(mo
     assert row["pair_threshold"] == pytest.approx(chosen, rel=1e-4)
     scores = verification_scores(pair_distances(**stored, distance="euclidean"), row["pair_threshold"])
     assert row[list(scores)].to_dict() == pytest.approx(scores)
+    assert_served_as_scored(tmp_path, "threshold", mosaics / "08/0.png", "euclidean")
 
     print_results(rows, tmp_path)
     assert "Balanced accuracy" in capsys.readouterr().out
@@ -63,6 +79,7 @@ def test_a_colours_model_embeds_files_as_they_were_scored(mosaics, tmp_path):
         embedded = dmlbench.load_model(tmp_path, loss).embed(sorted(mosaics.glob("*/*"))[40:])
         np.testing.assert_allclose(embedded, dmlbench.load_embeddings(tmp_path, loss)["embeddings"], atol=1e-5)
         np.testing.assert_allclose(np.linalg.norm(embedded, axis=1), 1, atol=1e-5)
+        assert_served_as_scored(tmp_path, loss, mosaics / "08/0.png", "cosine")
 
 
 def test_in_any_suite_these_losses_bring_their_distance_and_their_own_baseline(tmp_path):
