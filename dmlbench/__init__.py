@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from dmlbench.analysis.report.build import report
     from dmlbench.errors import InputError
     from dmlbench.harness.grid import run
-    from dmlbench.harness.timing.sweep import time_losses
+    from dmlbench.harness.soundness import verify
+    from dmlbench.harness.timing.grid import time_losses
     from dmlbench.harness.tuning.search import tune
-    from dmlbench.harness.verification import verify
     from dmlbench.metrics import evaluate
     from dmlbench.store.lookup import load_embeddings
-    from dmlbench.store.table import load_results
+    from dmlbench.store.results import load_results
     from dmlbench.training.trained import load_model
 
 __all__ = [
@@ -45,11 +45,11 @@ _HOMES = {
     "evaluate": "metrics",
     "load_embeddings": "store.lookup",
     "load_model": "training.trained",
-    "load_results": "store.table",
+    "load_results": "store.results",
     "run": "harness.grid",
-    "time_losses": "harness.timing.sweep",
+    "time_losses": "harness.timing.grid",
     "tune": "harness.tuning.search",
-    "verify": "harness.verification",
+    "verify": "harness.soundness",
 }
 
 

@@ -1,1 +1,1 @@
-"""Tables and plots, made from results.csv alone."""
+"""Statistics, the regression gate, plots and reports, from stored results and without torch."""

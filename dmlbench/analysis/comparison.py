@@ -15,7 +15,7 @@ from dmlbench.config.scores import better_sign
 from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError, unknown
 from dmlbench.store.artifacts import Artifacts
-from dmlbench.store.table import load_results, results_file, score_columns
+from dmlbench.store.results import load_results, results_file, score_columns
 
 _VERDICTS = {1: "better", -1: "worse", 0: "undecided"}
 

@@ -11,7 +11,7 @@ from dmlbench.analysis.table import Table, heading, points
 from dmlbench.config.scores import PAIR_SCORES, better_sign
 from dmlbench.config.settings import Protocol
 from dmlbench.errors import InputError
-from dmlbench.store.table import score_columns
+from dmlbench.store.results import score_columns
 
 _PROTOCOL_COLUMNS = [*Protocol.model_fields, "data"]
 

@@ -15,8 +15,8 @@ from dmlbench.analysis.timings import timing_tables
 from dmlbench.errors import InputError
 from dmlbench.harness.progress import duration
 from dmlbench.store.folder import NMI_PLOT, RECALL_PLOT, RESULTS
+from dmlbench.store.results import load_results, results_file
 from dmlbench.store.statements import load_statements
-from dmlbench.store.table import load_results, results_file
 from dmlbench.store.timings import TIMINGS, TIMINGS_PLOT
 
 

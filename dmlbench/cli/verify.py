@@ -20,7 +20,7 @@ def verify_command(
     miner: options.Miner = None,
 ) -> None:
     """Check that a loss is sound: its gradient, its symmetries, odd batches, and that it learns."""
-    from dmlbench.harness.verification import verify
+    from dmlbench.harness.soundness import verify
 
     findings = verify(spec, miner=miner)
     width = max(len(finding.check) for finding in findings)

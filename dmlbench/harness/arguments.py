@@ -23,8 +23,8 @@ from dmlbench.losses.plugins.building import (
     takes_any_keyword,
     takes_mined_tuples,
 )
-from dmlbench.losses.plugins.finding import installed_losses, named_plugin, object_plugin
 from dmlbench.losses.plugins.importing import PluginError, running
+from dmlbench.losses.plugins.locating import installed_losses, named_plugin, object_plugin
 
 Loss = str | Callable[..., Any]
 

@@ -24,7 +24,7 @@ from dmlbench.harness.progress import Stage
 from dmlbench.source import sources
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import Record
-from dmlbench.store.table import to_table, write_results
+from dmlbench.store.results import to_table, write_results
 from dmlbench.training.cache_room import check_cache_room
 from dmlbench.training.hardware import find_devices
 

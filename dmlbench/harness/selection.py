@@ -13,7 +13,7 @@ from dmlbench.config.suite import Suite, load_suite
 from dmlbench.data.catalog import CATALOG
 from dmlbench.errors import InputError, unknown
 from dmlbench.harness.arguments import Loss, Resolver, varies_with
-from dmlbench.losses.plugins.finding import installed_losses
+from dmlbench.losses.plugins.locating import installed_losses
 from dmlbench.store.statements import statements_of
 
 

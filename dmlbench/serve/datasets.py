@@ -14,7 +14,7 @@ from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.lookup import find_run
-from dmlbench.store.table import load_results, results_file
+from dmlbench.store.results import load_results, results_file
 
 PREFERRED_LOSS = "structured"
 

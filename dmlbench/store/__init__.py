@@ -1,1 +1,1 @@
-"""Run records on disk, and the table made from them."""
+"""Run records on disk, and the tables made from them."""

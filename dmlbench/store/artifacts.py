@@ -35,14 +35,14 @@ class Artifacts:
         return bool(self._read(run, "embeddings.npz", is_zipfile))
 
     def retrievals(self, run: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        """A sheet of square thumbnails, and the label of each: a row per query, which comes first in it."""
+        """A montage of square thumbnails, and the label of each: a row per query, which comes first in it."""
         from PIL import Image
 
         listed = self._table(run, "retrievals.csv")
-        sheet = self._read(run, "retrievals.jpg", lambda file: np.asarray(Image.open(file)))
-        if listed is None or sheet is None:
+        montage = self._read(run, "retrievals.jpg", lambda file: np.asarray(Image.open(file)))
+        if listed is None or montage is None:
             return None
-        return sheet, listed.pivot_table("label", "query", "rank").to_numpy()
+        return montage, listed.pivot_table("label", "query", "rank").to_numpy()
 
     def _table(self, run: str, name: str) -> pd.DataFrame | None:
         if (run, name) not in self._tables:

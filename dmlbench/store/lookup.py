@@ -11,7 +11,7 @@ from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
 from dmlbench.store.artifacts import Artifacts
 from dmlbench.store.record import Record, read_record
-from dmlbench.store.table import load_results, results_file
+from dmlbench.store.results import load_results, results_file
 
 
 def find_run(

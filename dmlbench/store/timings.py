@@ -8,7 +8,7 @@ from filelock import FileLock
 
 from dmlbench.errors import InputError
 from dmlbench.sheets import read_sheet
-from dmlbench.store.table import write_table
+from dmlbench.store.results import write_table
 
 TIMINGS = "timings.csv"
 TIMINGS_PLOT = "timings.png"

@@ -1,4 +1,4 @@
-"""A sheet of thumbnails: a few queries, each with its nearest images. A report can then do without the dataset."""
+"""A montage of a few queries, each with its nearest images. A report can then do without the dataset."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -34,11 +34,11 @@ def write_retrievals(
     # As in the scores, a tie counts against the query.
     nearest = np.lexsort((matches, -similarity))[:, : min(_NEIGHBOURS, len(gallery) - 1)]
     shown = np.column_stack([queries, gallery[nearest]])
-    sheet = Image.new("RGB", (shown.shape[1] * _SIDE, len(shown) * _SIDE))
+    montage = Image.new("RGB", (shown.shape[1] * _SIDE, len(shown) * _SIDE))
     for (line, place), row in np.ndenumerate(shown):
-        sheet.paste(ImageOps.fit(picture(int(row)), (_SIDE, _SIDE)), (place * _SIDE, line * _SIDE))
+        montage.paste(ImageOps.fit(picture(int(row)), (_SIDE, _SIDE)), (place * _SIDE, line * _SIDE))
     with atomic(folder / "retrievals.jpg") as temporary:
-        sheet.save(temporary, quality=90)
+        montage.save(temporary, quality=90)
     lines, ranks = np.indices(shown.shape)
     columns = {"query": lines, "rank": ranks, "label": task.labels[shown]}
     write_columns(folder / "retrievals.csv", {name: values.ravel() for name, values in columns.items()})

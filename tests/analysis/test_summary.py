@@ -2,7 +2,7 @@ from PIL import Image
 
 from dmlbench.analysis.plots.scores import write_score_plots
 from dmlbench.analysis.summary import summarise
-from dmlbench.store.table import to_table
+from dmlbench.store.results import to_table
 from tests.made_up import record
 
 

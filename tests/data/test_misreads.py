@@ -9,7 +9,7 @@ from dmlbench import InputError, load_results
 from dmlbench.data.load import read_manifest
 from dmlbench.data.saved.read import read_saved
 from dmlbench.store.folder import OutputFolder
-from dmlbench.store.table import to_table, write_results
+from dmlbench.store.results import to_table, write_results
 from tests.made_up import record, saved, scores_table
 
 ROWS = np.random.default_rng(0).normal(size=(8, 2))

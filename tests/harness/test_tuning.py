@@ -10,7 +10,7 @@ from dmlbench.config.suite import load_suite
 from dmlbench.data.load import load_task
 from dmlbench.harness.selection import select
 from dmlbench.harness.tuning.search import _studies
-from dmlbench.harness.tuning.suite_file import is_as_written, tuned_suite
+from dmlbench.harness.tuning.tuned_suite import is_as_written, tuned_suite
 from tests.made_up import write_cub
 
 SMALL = {"steps": 2, "batch_size": 8, "image_size": 8}

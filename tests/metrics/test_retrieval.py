@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from dmlbench.metrics import evaluate, evaluate_with_classes, products, ranking
+from dmlbench.metrics import evaluate, evaluate_with_classes, ranking, row_products
 from tests.metrics.oracles import clustered, exact_matrix, float_matrix, sorted_scores
 
 DISTANCES = ["cosine", "euclidean"]
@@ -47,7 +47,7 @@ def test_rows_full_of_ties_score_as_in_exact_arithmetic(seed, rows, width, class
 
 
 @pytest.mark.parametrize("distance", DISTANCES)
-@pytest.mark.parametrize("product", [products.numpy_product, products.quickest_product(np.zeros((4096, 64)))])
+@pytest.mark.parametrize("product", [row_products.numpy_product, row_products.quickest_product(np.zeros((4096, 64)))])
 @pytest.mark.parametrize("kind", ["plain", "duplicates", "near duplicates", "near collapse", "ragged"])
 def test_differences_too_fine_for_float32_are_ranked_correctly(kind, product, distance, monkeypatch):
     monkeypatch.setattr(ranking, "TILE", 96)
@@ -111,8 +111,8 @@ def test_renaming_classes_changes_no_bit(distance):
 
 
 def test_a_product_that_drops_bits_is_not_used(monkeypatch):
-    monkeypatch.setattr(products, "onednn_product", lambda left, right: left.astype(np.float16) @ right.T)
-    assert products.quickest_product(np.zeros((4096, 64))) is products.numpy_product
+    monkeypatch.setattr(row_products, "onednn_product", lambda left, right: left.astype(np.float16) @ right.T)
+    assert row_products.quickest_product(np.zeros((4096, 64))) is row_products.numpy_product
 
 
 @pytest.mark.parametrize("distance", DISTANCES)

@@ -9,8 +9,8 @@ from PIL import Image
 
 import dmlbench
 from dmlbench.store.folder import OutputFolder
+from dmlbench.store.results import to_table
 from dmlbench.store.statements import load_statements
-from dmlbench.store.table import to_table
 from dmlbench.store.timings import load_timings
 
 STORED = Path(__file__).parent / "format-1"

@@ -8,7 +8,7 @@ from dmlbench.errors import InputError
 from dmlbench.files import atomic
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.record import finished_record, read_record, write_record
-from dmlbench.store.table import load_results, to_table, write_results
+from dmlbench.store.results import load_results, to_table, write_results
 from tests.made_up import record
 
 

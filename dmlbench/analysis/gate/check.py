@@ -16,9 +16,9 @@ from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
 from dmlbench.store.bundled import BUNDLED_RESULTS
 from dmlbench.store.folder import RESULTS
+from dmlbench.store.measurements import Measurements, load_measurements
+from dmlbench.store.results import write_table
 from dmlbench.store.statements import family_of, statements_of
-from dmlbench.store.table import write_table
-from dmlbench.store.tables import Tables, load_tables
 from dmlbench.store.timings import TIMINGS, merged_timings
 
 _REPLACED = "results-replaced.csv"
@@ -27,7 +27,7 @@ _REPLACED = "results-replaced.csv"
 @dataclass(frozen=True)
 class _Reference:
     name: str
-    tables: Tables
+    measured: Measurements
     optional: Sequence[str] = ()
 
 
@@ -42,12 +42,12 @@ def check(
 
     `datasets` and `losses` narrow what must be there. A reference of another protocol raises `InputError`.
     """
-    ours = load_tables(folder)
+    ours = load_measurements(folder)
     if against is not None and user_path(against).resolve() == user_path(folder).resolve():
         raise InputError(f"{folder} cannot fail against itself. Give --against another folder.")
-    reference = _bundled(ours) if against is None else _Reference(str(against), load_tables(against))
-    _refuse_unknown(reference.tables, datasets or [], losses or [])
-    ours, theirs = (_narrowed(tables, datasets, losses) for tables in (ours, reference.tables))
+    reference = _bundled(ours) if against is None else _Reference(str(against), load_measurements(against))
+    _refuse_unknown(reference.measured, datasets or [], losses or [])
+    ours, theirs = (_narrowed(measured, datasets, losses) for measured in (ours, reference.measured))
     findings = []
     if ours.results is not None and theirs.results is not None:
         summaries = current_summaries(ours.results), current_summaries(theirs.results)
@@ -70,13 +70,13 @@ def accept(folder: str | Path, reference: str | Path) -> list[Path]:
     Scores are replaced whole; if that drops a loss or a dataset, the earlier table is kept beside them. Timings
     of other hardware or shapes are kept.
     """
-    ours, target = load_tables(folder), user_path(reference)
+    ours, target = load_measurements(folder), user_path(reference)
     if target.suffix == ".csv" or target.is_file():
         raise InputError(f"{target} must be a folder, which will hold {RESULTS} and {TIMINGS}.")
     if (target / "records").exists() or target.resolve() == ours.folder.resolve():
         raise InputError(f"{target} holds runs of its own. Keep the reference in another folder.")
     # Reading them first refuses files of these names that are someone else's.
-    earlier = load_tables(target) if any((target / name).exists() for name in (RESULTS, TIMINGS)) else None
+    earlier = load_measurements(target) if any((target / name).exists() for name in (RESULTS, TIMINGS)) else None
     tables = {}
     if ours.results is not None:
         rows = pd.concat(summary.rows for summary in current_summaries(ours.results))
@@ -96,10 +96,10 @@ def _losses(results: pd.DataFrame) -> set[tuple[str, str]]:
     return set(zip(results["dataset"], results["loss"], strict=True))
 
 
-def _bundled(ours: Tables) -> _Reference:
-    timings = load_tables(BUNDLED_RESULTS / "timings").timings
+def _bundled(ours: Measurements) -> _Reference:
+    timings = load_measurements(BUNDLED_RESULTS / "timings").timings
     if ours.results is None:
-        return _Reference("the bundled timings", Tables(BUNDLED_RESULTS, None, timings))
+        return _Reference("the bundled timings", Measurements(BUNDLED_RESULTS, None, timings))
     folders = {file.parent.name: file.parent for file in sorted(BUNDLED_RESULTS.glob(f"*/{RESULTS}"))}
     family = family_of(ours.results) or _family_by_protocol(ours.results, folders)
     if family not in folders:
@@ -109,18 +109,20 @@ def _bundled(ours: Tables) -> _Reference:
         )
     suite = load_suite(family)
     optional = [loss for loss in statements_of(suite).claimed_losses if loss not in suite.losses]
-    tables = Tables(folders[family], load_tables(folders[family]).results, timings)
-    return _Reference(f"the bundled reference of {family}", tables, optional)
+    measured = Measurements(folders[family], load_measurements(folders[family]).results, timings)
+    return _Reference(f"the bundled reference of {family}", measured, optional)
 
 
 def _family_by_protocol(results: pd.DataFrame, folders: dict[str, Path]) -> str:
     for name, folder in folders.items():
-        if (theirs := load_tables(folder).results) is not None and theirs["protocol"].isin(results["protocol"]).any():
+        if (theirs := load_measurements(folder).results) is not None and theirs["protocol"].isin(
+            results["protocol"]
+        ).any():
             return name
     return ""
 
 
-def _refuse_unknown(reference: Tables, datasets: Sequence[str], losses: Sequence[str]) -> None:
+def _refuse_unknown(reference: Measurements, datasets: Sequence[str], losses: Sequence[str]) -> None:
     tables = [table for table in (reference.results, reference.timings) if table is not None]
     for kind, wanted in (("dataset", datasets), ("loss", losses)):
         known = sorted({name for table in tables for name in table.get(kind, [])})
@@ -129,14 +131,14 @@ def _refuse_unknown(reference: Tables, datasets: Sequence[str], losses: Sequence
                 raise unknown(f"{kind} of the reference", name, known)
 
 
-def _narrowed(tables: Tables, datasets: Sequence[str] | None, losses: Sequence[str] | None) -> Tables:
+def _narrowed(measured: Measurements, datasets: Sequence[str] | None, losses: Sequence[str] | None) -> Measurements:
     """Scores keep every loss, as each one's spread is steadied by the others'."""
-    results, timings = tables.results, tables.timings
+    results, timings = measured.results, measured.timings
     if results is not None and datasets and (results := results[results["dataset"].isin(datasets)]).empty:
-        raise InputError(f"{tables.folder} has no run on {', '.join(datasets)}.")
+        raise InputError(f"{measured.folder} has no run on {', '.join(datasets)}.")
     if timings is not None and losses:
         timings = timings[[find_loss(loss, losses) is not None for loss in timings["loss"]]]
-    return Tables(tables.folder, results, timings)
+    return Measurements(measured.folder, results, timings)
 
 
 def _absent(group: str, file: str, here: bool) -> Finding:

@@ -25,9 +25,9 @@ def draw_loss_curves(title: str, curves: dict[str, list[pd.DataFrame]], styles: 
     figure.supylabel("loss", fontsize=9)
 
 
-def draw_retrievals(title: str, sheets: dict[str, tuple[NDArray[Any], NDArray[Any]]], figure: Figure) -> None:
-    for axes, (sheet, labels) in zip(tiled(figure, title, list(sheets), 2.6), sheets.values(), strict=True):
-        axes.imshow(sheet, extent=(0, labels.shape[1], len(labels), 0))
+def draw_retrievals(title: str, montages: dict[str, tuple[NDArray[Any], NDArray[Any]]], figure: Figure) -> None:
+    for axes, (montage, labels) in zip(tiled(figure, title, list(montages), 2.6), montages.values(), strict=True):
+        axes.imshow(montage, extent=(0, labels.shape[1], len(labels), 0))
         axes.set_axis_off()
         queries, ranks = np.indices(labels.shape)[:, :, 1:].reshape(2, -1)
         wrong = labels[queries, ranks] != labels[queries, 0]

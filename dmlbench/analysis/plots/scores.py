@@ -12,7 +12,7 @@ from dmlbench.analysis.plots.style import Styles, label_rows, list_height, save_
 from dmlbench.analysis.summary import Summary
 from dmlbench.config.spec import BASELINE
 from dmlbench.store.folder import NMI_PLOT, RECALL_PLOT
-from dmlbench.store.table import k_of, recall_columns
+from dmlbench.store.results import k_of, recall_columns
 
 MOST_PANELS = 12
 

@@ -16,9 +16,9 @@ from dmlbench.config.statements import Statements
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
 from dmlbench.store.artifacts import Artifacts
+from dmlbench.store.measurements import load_measurements
 from dmlbench.store.published import read_published
 from dmlbench.store.statements import load_statements
-from dmlbench.store.tables import load_tables
 
 _USUAL_BASELINE = "contrastive"
 
@@ -44,12 +44,12 @@ def gather(
     published: str | Path | None,
     suite: str | Path | None,
 ) -> Evidence:
-    tables = load_tables(given)
+    measured = load_measurements(given)
     summaries, statements = [], Statements()
-    if tables.results is not None:
-        summaries = current_summaries(tables.results)
-        metric = known_metric(metric, tables.results) if metric != "recall@1" else metric
-        statements = load_statements(tables.folder, tables.results, suite)
+    if measured.results is not None:
+        summaries = current_summaries(measured.results)
+        metric = known_metric(metric, measured.results) if metric != "recall@1" else metric
+        statements = load_statements(measured.folder, measured.results, suite)
     if published is not None:
         own = read_published(user_path(published)).to_dict("records")
         kept = [row for row in statements.own_rows if row["source_id"] not in {mine["source_id"] for mine in own}]
@@ -59,10 +59,10 @@ def gather(
         losses = ", ".join(f"{loss} on {summary.dataset}" for summary in summaries for loss in summary.by_loss)
         raise InputError(f"No row of {published} has the method, dataset and metric of a run. The runs are {losses}.")
     return Evidence(
-        tables.folder,
+        measured.folder,
         summaries,
-        tables.timings,
-        _comparison(summaries, baseline, metric, Artifacts(tables.folder)),
+        measured.timings,
+        _comparison(summaries, baseline, metric, Artifacts(measured.folder)),
         judge(statements.claims, summaries),
         beside,
         _gate(given, against),

@@ -86,7 +86,7 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
     first = {
         loss: kept[0] for loss, names in of_loss.items() if (kept := list(filter(artifacts.has_embeddings, names)))
     }
-    sheets = {loss: sheet for loss, run in first.items() if (sheet := artifacts.retrievals(run))}
+    montages = {loss: montage for loss, run in first.items() if (montage := artifacts.retrievals(run))}
     distance = summary.rows.iloc[0].get("distance", "cosine")
     distances = {
         loss: (shares, summary.rows[summary.rows["run"] == run].iloc[0].get("pair_threshold", float("nan")))
@@ -130,8 +130,8 @@ def _of_runs(summary: Summary, suffix: str, folder: Path, styles: Styles) -> Ite
             "retrievals",
             "Sample retrievals",
             f"{which}. Evenly spaced queries are on the left, then their nearest images; a cross marks another class.",
-            partial(runs.draw_retrievals, title, sheets),
-            sheets,
+            partial(runs.draw_retrievals, title, montages),
+            montages,
         ),
     ):
         if name == "similarities" and distance == "euclidean":

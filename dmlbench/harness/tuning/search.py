@@ -19,14 +19,14 @@ from dmlbench.harness.executor import Executor
 from dmlbench.harness.grid import output_path
 from dmlbench.harness.selection import Selection, select
 from dmlbench.store.folder import OutputFolder
-from dmlbench.store.table import write_table
+from dmlbench.store.results import write_table
 
 require_extra("optuna", "tune")
 require_extra("tomli_w", "tune")
 
 from dmlbench.harness.tuning.space import space_of  # noqa: E402
 from dmlbench.harness.tuning.study import OPENING_TRIALS, Study  # noqa: E402
-from dmlbench.harness.tuning.suite_file import is_as_written, tuned_suite  # noqa: E402
+from dmlbench.harness.tuning.tuned_suite import is_as_written, tuned_suite  # noqa: E402
 
 SUITE_FILE, TRIALS_FILE = "tuned.toml", "trials.csv"
 _RUNS = "trials"

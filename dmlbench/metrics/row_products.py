@@ -1,4 +1,4 @@
-"""The quickest float32 matrix product at hand. Ranks are exact with either, so the choice changes no score."""
+"""Each row's product with each other row, by NumPy or oneDNN. Ranks are exact with either."""
 
 import sys
 from collections.abc import Callable
