@@ -16,7 +16,7 @@ from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 from torch import nn
 from torch.nn.functional import normalize, one_hot
 
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.data import fonts, glyphs
 from dmlbench.harness.timing.peers import EmdContrastive
 from dmlbench.models.convnet import convnet

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import dmlbench
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 
 
 def python(*arguments):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dmlbench.config.settings import Settings
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.harness.selection import select
 
 DOCS = Path(__file__).parent.parent / "docs"

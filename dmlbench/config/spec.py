@@ -75,3 +75,8 @@ def _literal(node: ast.expr) -> Any:
     if isinstance(node, ast.Name):
         return {"true": True, "false": False, "inf": float("inf")}.get(node.id, node.id)
     return ast.literal_eval(node)
+
+
+def is_scalar(value: object) -> bool:
+    """Whether a SPEC and a record can both hold it as it is."""
+    return type(value) in (bool, int, float, str)

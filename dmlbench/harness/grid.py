@@ -10,8 +10,8 @@ from dmlbench.analysis.plots.scores import write_score_plots
 from dmlbench.analysis.summary import summarise
 from dmlbench.config.cells import Sweep
 from dmlbench.files import user_path
-from dmlbench.harness.arguments import Loss
 from dmlbench.harness.executor import Executor
+from dmlbench.harness.resolver import Loss
 from dmlbench.harness.selection import select
 from dmlbench.store.folder import OutputFolder
 from dmlbench.store.statements import write_statements

@@ -9,7 +9,7 @@ from dmlbench import losses
 from dmlbench.config.settings import Method, Protocol
 from dmlbench.config.spec import BASELINE, LossSpec, spec_text
 from dmlbench.files import bytes_digest, file_digest
-from dmlbench.harness.arguments import may_learn
+from dmlbench.harness.loss_needs import may_learn
 from dmlbench.harness.machine import Machine
 from dmlbench.source import source_digest
 from dmlbench.store.record import Record

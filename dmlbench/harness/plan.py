@@ -17,8 +17,9 @@ from dmlbench.data.load import load_task, parse_dataset
 from dmlbench.data.shards import ShardedCache
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError
-from dmlbench.harness.arguments import complete_spec, needs_pairs, settings_for
+from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.identity import Identifier
+from dmlbench.harness.loss_needs import needs_pairs, settings_for
 from dmlbench.harness.machine import Machine
 from dmlbench.models.backbone import BackboneSpec
 from dmlbench.models.colours import COLOURS

@@ -9,10 +9,12 @@ from dmlbench import losses as built_in
 from dmlbench.config.cells import Cell, Sweep, cells_of, dataset_name
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.statements import Statements
-from dmlbench.config.suite import Suite, load_suite
+from dmlbench.config.suite import Suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.data.catalog import CATALOG
 from dmlbench.errors import InputError, unknown
-from dmlbench.harness.arguments import Loss, Resolver, varies_with
+from dmlbench.harness.loss_needs import varies_with
+from dmlbench.harness.resolver import Loss, Resolver
 from dmlbench.losses.plugins.locating import installed_losses
 from dmlbench.store.statements import statements_of
 

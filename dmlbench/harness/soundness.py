@@ -5,7 +5,8 @@ from torch import nn
 
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.errors import InputError
-from dmlbench.harness.arguments import Loss, Resolver, complete_spec, with_sizes
+from dmlbench.harness.arguments import complete_spec, with_sizes
+from dmlbench.harness.resolver import Loss, Resolver
 from dmlbench.losses import soundness
 from dmlbench.losses.plugins.building import build
 from dmlbench.losses.plugins.importing import PluginError, running

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dmlbench.metrics.geometry import row_keys, spaced, squared_norms
-from dmlbench.metrics.inputs import Floats, Integers
+from dmlbench.metrics.inputs import Integers
+from dmlbench.vectors import Floats
 
 ITERATIONS = 20
 SEED = 0

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from dmlbench.errors import InputError, unknown
 from dmlbench.metrics.geometry import normalised
-from dmlbench.metrics.inputs import Floats, Integers, number_classes
-from dmlbench.metrics.scores import DISTANCES, read_sets
+from dmlbench.metrics.inputs import Integers, number_classes, read_sets
+from dmlbench.metrics.scores import DISTANCES
 from dmlbench.streams import stream
+from dmlbench.vectors import Floats
 
 MOST_PAIRS = 2**20
 

@@ -1,4 +1,4 @@
-"""The classes and cut-offs that the scores are computed for."""
+"""Checks the arguments of the scores: the rows, their classes and the cut-offs."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dmlbench.errors import InputError
-from dmlbench.vectors import Floats as Floats
-from dmlbench.vectors import without_torch
+from dmlbench.vectors import Floats, check_size, read_labels, read_rows, without_torch
 
 Integers = NDArray[np.intp]
 
@@ -35,3 +34,23 @@ def read_cutoffs(k: Any) -> list[int]:
     if not all(isinstance(cutoff, Integral) and int(cutoff) >= 1 for cutoff in cutoffs):
         raise InputError(f"`k` must be whole numbers of at least 1, such as (1, 2, 4, 8), not {k!r}.")
     return [int(cutoff) for cutoff in cutoffs]
+
+
+def read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
+    """The queries followed by the gallery, their labels, and the number of queries."""
+    rows = read_rows(embeddings, "embeddings")
+    check_size("`embeddings`", *rows.shape)
+    row_labels = read_labels(labels, "labels", len(rows))
+    if gallery is None:
+        if gallery_labels is not None:
+            raise InputError("`gallery_labels` was given without `gallery`. Pass both or neither.")
+        return rows, row_labels, len(rows)
+    others = read_rows(gallery, "gallery")
+    if others.shape[1] != rows.shape[1]:
+        raise InputError(
+            f"`embeddings` has {rows.shape[1]} columns but `gallery` has {others.shape[1]}. "
+            "Embed both with the same model."
+        )
+    check_size("`embeddings` with `gallery`", len(rows) + len(others), rows.shape[1])
+    row_labels += read_labels(gallery_labels, "gallery_labels", len(others))
+    return np.concatenate([rows, others]), row_labels, len(rows)

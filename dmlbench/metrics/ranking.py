@@ -11,9 +11,10 @@ from threading import Lock
 
 import numpy as np
 
-from dmlbench.metrics.inputs import Floats, Integers
+from dmlbench.metrics.inputs import Integers
 from dmlbench.metrics.similarity import Similarity
 from dmlbench.metrics.threads import parallel_map
+from dmlbench.vectors import Floats
 
 TILE = 768
 # Limits on (query, match) pairs, which bound memory: in the tally of each thread, and in all that are open together.

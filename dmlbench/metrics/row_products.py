@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dmlbench.metrics.inputs import Floats
+from dmlbench.vectors import Floats
 
 Product = Callable[[Floats, Floats], Floats]
 

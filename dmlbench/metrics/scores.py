@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from dmlbench.errors import InputError, unknown
 from dmlbench.metrics.clustering import kmeans, normalised_mutual_information
 from dmlbench.metrics.geometry import centred, normalised, row_keys
-from dmlbench.metrics.inputs import Floats, Integers, number_classes, read_cutoffs
+from dmlbench.metrics.inputs import Integers, number_classes, read_cutoffs, read_sets
 from dmlbench.metrics.ranking import Search, Tally
 from dmlbench.metrics.similarity import Similarity
-from dmlbench.vectors import check_size, read_labels, read_rows
+from dmlbench.vectors import Floats
 
 DISTANCES = {"cosine": normalised, "euclidean": centred}
 
@@ -70,26 +70,6 @@ def evaluate_with_classes(
     present, group, sizes = np.unique(classes[:queries][scored], return_inverse=True, return_counts=True)
     columns = {name: np.bincount(group, values) / sizes for name, values in per_query.items()}
     return scores, {"label": names[present], "queries": sizes, **columns}
-
-
-def read_sets(embeddings: Any, labels: Any, gallery: Any, gallery_labels: Any) -> tuple[Floats, list[int | str], int]:
-    """The queries followed by the gallery, their labels, and the number of queries."""
-    rows = read_rows(embeddings, "embeddings")
-    check_size("`embeddings`", *rows.shape)
-    row_labels = read_labels(labels, "labels", len(rows))
-    if gallery is None:
-        if gallery_labels is not None:
-            raise InputError("`gallery_labels` was given without `gallery`. Pass both or neither.")
-        return rows, row_labels, len(rows)
-    others = read_rows(gallery, "gallery")
-    if others.shape[1] != rows.shape[1]:
-        raise InputError(
-            f"`embeddings` has {rows.shape[1]} columns but `gallery` has {others.shape[1]}. "
-            "Embed both with the same model."
-        )
-    check_size("`embeddings` with `gallery`", len(rows) + len(others), rows.shape[1])
-    row_labels += read_labels(gallery_labels, "gallery_labels", len(others))
-    return np.concatenate([rows, others]), row_labels, len(rows)
 
 
 def _has_match(classes: Integers, queries: int) -> NDArray[np.bool_]:

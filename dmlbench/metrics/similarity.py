@@ -3,8 +3,9 @@
 import numpy as np
 
 from dmlbench.metrics.geometry import squared_norms
-from dmlbench.metrics.inputs import Floats, Integers
+from dmlbench.metrics.inputs import Integers
 from dmlbench.metrics.row_products import Product, numpy_product, quickest_product
+from dmlbench.vectors import Floats
 
 # One pair gathered on its own costs about as much as this many entries of a matrix product.
 PAIR_COST = 64

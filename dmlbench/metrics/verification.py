@@ -4,7 +4,7 @@ import numpy as np
 
 from dmlbench.errors import InputError
 from dmlbench.metrics.distances import PairDistances
-from dmlbench.metrics.inputs import Floats
+from dmlbench.vectors import Floats
 
 # One false accept in so many non-matches.
 _ONE_IN = (100, 1000)

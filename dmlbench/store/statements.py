@@ -8,7 +8,8 @@ from pydantic import TypeAdapter
 
 from dmlbench.config.bundled import BUNDLED
 from dmlbench.config.statements import Statements
-from dmlbench.config.suite import Suite, load_suite
+from dmlbench.config.suite import Suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError
 from dmlbench.files import write_text
 from dmlbench.store.published import published_rows, read_published, rows_of

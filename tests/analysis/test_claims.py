@@ -5,7 +5,7 @@ from dmlbench import InputError, load_results
 from dmlbench.analysis.claims import judge
 from dmlbench.analysis.summary import current_summaries
 from dmlbench.config.statements import Claim
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from tests.made_up import saved, scores_table
 
 BASE = np.array([0.50, 0.52, 0.51, 0.53])

@@ -6,7 +6,7 @@ import pytest
 from dmlbench import InputError, load_results
 from dmlbench.analysis.published import beside_published
 from dmlbench.analysis.summary import current_summaries
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.store.published import published_rows, published_sources, read_published, rows_of
 from dmlbench.store.statements import load_statements, statements_of, write_statements
 from tests.made_up import saved, scores_table

@@ -2,7 +2,7 @@ import pytest
 
 from dmlbench.config.bundled import BUNDLED
 from dmlbench.config.settings import Settings
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError
 
 CORE = {"contrastive", "ot_contrastive", "triplet", "structured", "histogram", "proxy_histogram"}

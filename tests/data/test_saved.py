@@ -9,10 +9,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmlbench import sheets
 from dmlbench.data.saved import text
 from dmlbench.data.saved.read import read_saved
 from dmlbench.errors import InputError
+from dmlbench.sheets.rows import blocks
 
 LABELS = ["007", "7", "NA", "7.0", "null", "Zoë B"]
 ROWS = np.random.default_rng(0).standard_normal((6, 3))
@@ -48,7 +48,7 @@ def read(folder, content):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_table_as_people_save_it_gives_every_bit(tmp_path, monkeypatch, variant):
     for block in (2**22, 1):
-        monkeypatch.setattr(text, "blocks", lambda file, header, size=block: sheets.blocks(file, header, size))
+        monkeypatch.setattr(text, "blocks", lambda file, header, size=block: blocks(file, header, size))
         saved = read(tmp_path, VARIANTS[variant])
         assert (saved.labels, saved.rows.tolist()) == (LABELS, ROWS.tolist())
 

@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 import dmlbench
 from dmlbench import InputError
 from dmlbench.config.spec import parse_spec
-from dmlbench.harness.arguments import Resolver, complete_spec
+from dmlbench.harness.arguments import complete_spec
+from dmlbench.harness.resolver import Resolver
 from dmlbench.losses.plugins.building import build
 from dmlbench.losses.plugins.importing import PluginError, running
 from dmlbench.training.learner import Learner

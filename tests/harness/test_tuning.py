@@ -6,7 +6,7 @@ import pytest
 
 import dmlbench
 from dmlbench import InputError
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.data.load import load_task
 from dmlbench.harness.selection import select
 from dmlbench.harness.tuning.search import _studies

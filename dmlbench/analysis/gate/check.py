@@ -11,7 +11,7 @@ from dmlbench.analysis.gate.scores import check_scores
 from dmlbench.analysis.gate.timings import GROUP, check_timings
 from dmlbench.analysis.labels import find_loss
 from dmlbench.analysis.summary import current_summaries
-from dmlbench.config.suite import load_suite
+from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
 from dmlbench.store.bundled import BUNDLED_RESULTS

@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dmlbench.analysis.plots.style import save_plot
 from dmlbench.analysis.report.evidence import gather
 from dmlbench.analysis.report.figures import Plot, plots_of
-from dmlbench.analysis.report.tables import claims_overview, headlines, sections
+from dmlbench.analysis.report.headlines import claims_overview, headlines
+from dmlbench.analysis.report.sections import sections
 from dmlbench.analysis.table import Table
 from dmlbench.errors import InputError
 from dmlbench.files import user_path, write_text

@@ -14,7 +14,7 @@ from dmlbench.analysis.plots.style import Draw, Styles, styles_of
 from dmlbench.analysis.plots.timings import draw_timings
 from dmlbench.analysis.plots.verdicts import draw_differences, draw_published
 from dmlbench.analysis.report.evidence import Evidence
-from dmlbench.analysis.report.tables import numbered, slug
+from dmlbench.analysis.report.sections import file_suffixes
 from dmlbench.analysis.summary import Summary
 from dmlbench.store.artifacts import Artifacts
 
@@ -37,7 +37,7 @@ def plots_of(evidence: Evidence) -> list[Plot]:
     styles = styles_of(pd.concat(table[["loss", "loss_name"]] for table in named))
     shown = evidence.summaries[-scores.MOST_PANELS :]
     plots = list(_of_tables(evidence, shown, styles))
-    for suffix, summary in zip(numbered("", [slug(summary) for summary in shown]), shown, strict=True):
+    for suffix, summary in zip(file_suffixes(shown), shown, strict=True):
         plots += _of_runs(summary, suffix, evidence.folder.absolute(), styles)
     if earlier := len(evidence.summaries) - len(shown):
         plots.append(Plot("", f"Plots of the {earlier} earliest protocols", f"a report draws {len(shown)}"))

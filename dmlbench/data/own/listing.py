@@ -13,7 +13,9 @@ from dmlbench.data.saved.columns import numbered
 from dmlbench.data.saved.read import TEXT_SUFFIXES
 from dmlbench.data.saved.text import refuse_long
 from dmlbench.errors import InputError
-from dmlbench.sheets import read_header, read_sheet, sheets_of
+from dmlbench.sheets import read_sheet
+from dmlbench.sheets.headers import read_header
+from dmlbench.sheets.rows import sheets_of
 
 
 def is_listing(file: Path) -> bool:

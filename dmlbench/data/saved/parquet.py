@@ -10,7 +10,7 @@ from pyarrow.parquet import ParquetFile
 from dmlbench.data.saved.columns import choose_dimensions, numbered, refuse_ids
 from dmlbench.data.saved.contents import TEXT_COLUMNS, Contents
 from dmlbench.errors import InputError
-from dmlbench.sheets import column_name
+from dmlbench.sheets.headers import column_name
 from dmlbench.vectors import check_size
 
 _VECTOR_NAMES = ("embedding", "embeddings", "vector", "features")

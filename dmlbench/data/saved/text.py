@@ -11,18 +11,10 @@ from pyarrow import csv
 from dmlbench.data.saved.columns import choose_dimensions, numbered, refuse_ids
 from dmlbench.data.saved.contents import TEXT_COLUMNS, Contents
 from dmlbench.errors import InputError
-from dmlbench.sheets import (
-    Header,
-    NoHeaderError,
-    Sheet,
-    blocks,
-    count_lines,
-    parse_block,
-    read_header,
-    read_sheet,
-    read_text,
-    sheets_of,
-)
+from dmlbench.sheets import Sheet, read_sheet
+from dmlbench.sheets.headers import Header, NoHeaderError, read_header
+from dmlbench.sheets.rows import blocks, parse_block, sheets_of
+from dmlbench.sheets.text import count_lines, read_text
 from dmlbench.vectors import MOST_NUMBERS, MOST_ROWS, Floats, check_size
 
 _SAMPLE = 2**18

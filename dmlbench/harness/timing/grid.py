@@ -16,10 +16,12 @@ from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.statements import Names
 from dmlbench.errors import InputError
 from dmlbench.files import user_path
-from dmlbench.harness.arguments import Loss, Resolver, complete_spec, needs_pairs
+from dmlbench.harness.arguments import complete_spec
 from dmlbench.harness.crew import Crew, Errand
 from dmlbench.harness.identity import plugin_fingerprint
+from dmlbench.harness.loss_needs import needs_pairs
 from dmlbench.harness.progress import Stage
+from dmlbench.harness.resolver import Loss, Resolver
 from dmlbench.harness.timing.measure import measure
 from dmlbench.harness.timing.workload import Shape
 from dmlbench.losses import REGISTRY

@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from dmlbench.config.cells import Cell
 from dmlbench.config.settings import Method, Settings
 from dmlbench.errors import InputError, unknown
-from dmlbench.harness.arguments import has_parameters, varies_with
+from dmlbench.harness.loss_needs import has_parameters, varies_with
 from dmlbench.losses.plugins.building import SUPPLIED, definition_of, parameters_of
 from dmlbench.losses.plugins.importing import running
 

@@ -3,7 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dmlbench.errors import InputError
-from dmlbench.sheets import read_header, read_sheet, sheets_of
+from dmlbench.sheets import read_sheet
+from dmlbench.sheets.headers import read_header
+from dmlbench.sheets.rows import sheets_of
 
 
 def written(folder, content):

@@ -1,0 +1,57 @@
+"""The verdicts that open a report."""
+
+import pandas as pd
+
+from dmlbench.analysis.claims import JudgedClaim
+from dmlbench.analysis.comparison import Comparison
+from dmlbench.analysis.report.evidence import Evidence
+from dmlbench.analysis.summary import Summary
+from dmlbench.analysis.table import Table, heading, points
+
+
+def headlines(evidence: Evidence) -> list[tuple[str, str]]:
+    """Each question that a reader brings, with its answer."""
+    rows = [summary.rows for summary in evidence.summaries]
+    statuses = pd.concat(rows)["status"].value_counts().items() if rows else []
+    gate = evidence.gate
+    return [
+        ("Is the difference real?", _differences(evidence.comparison)),
+        ("Does it match the paper?", _reproduction(evidence.beside)),
+        ("Did anything break?", gate if isinstance(gate, str) else f"{gate.table().title}. {gate.table().notes[0]}"),
+        ("How did the runs end?", ", ".join(f"{count} {status}" for status, count in statuses) or "There are none."),
+    ]
+
+
+def _differences(comparison: Comparison | str) -> str:
+    if isinstance(comparison, str):
+        return comparison
+    lines = [f"Against {comparison.baseline}, on {heading(comparison.metric)}:"]
+    for (name, _), rows in comparison.differences.groupby(["name", "protocol"], sort=False):
+        named = rows["loss"] + (" (" + rows["remark"] + ")").where(rows["remark"] != "", "")
+        by_verdict = [f"{verdict}: {', '.join(own)}" for verdict, own in named.groupby(rows["verdict"])]
+        lines.append(f"{name}. {'. '.join(text[0].upper() + text[1:] for text in by_verdict)}.")
+    return "\n".join(lines)
+
+
+def _reproduction(beside: pd.DataFrame) -> str:
+    if beside.empty:
+        return "There are no published scores of these losses on this data."
+    declared = beside[beside["declared"].astype(bool)]
+    if declared.empty:
+        return "Not comparable: these runs follow no source's recipe. Published scores are shown for context only."
+    counts = declared["verdict"].value_counts()
+    return f"Of {len(declared)} published scores: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}."
+
+
+def claims_overview(claims: list[JudgedClaim], summaries: list[Summary]) -> Table:
+    rows = []
+    for judged in claims:
+        cells: dict[str, dict[Summary, str]] = {}
+        for found in judged.judgements:
+            pairing = found.pairing
+            said = "; ".join(filter(None, [points(pairing.estimate.mean, "+"), pairing.remark()]))
+            text = f"{found.verdict} ({said})"
+            cells.setdefault(f"{pairing.loss} against {pairing.baseline}", {})[pairing.summary] = text
+        for pair, texts in (cells or {"": {}}).items():
+            rows.append([judged.title, pair, *(texts.get(summary, "not judged") for summary in summaries)])
+    return Table("Do the claims hold?", ["claim", "losses", *(summary.name for summary in summaries)], rows)

@@ -1,0 +1,123 @@
+"""Reads a suite from its TOML file: checks it, anchors its paths, and merges in the suite that it extends."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dmlbench.config.bundled import BUNDLED, read_toml
+from dmlbench.config.settings import Settings, overlay, replaced_by
+from dmlbench.config.spec import BASELINE
+from dmlbench.config.statements import Published, Recipe
+from dmlbench.config.suite import LOSS_KEYS, SettingsByName, Suite, WrittenSuite
+from dmlbench.errors import InputError, unknown
+from dmlbench.files import user_path
+
+
+def load_suite(name: str | Path) -> Suite:
+    """Read a bundled suite by its name, or a TOML file by its path."""
+    file = BUNDLED.get(str(name), user_path(name))
+    if not file.is_file():
+        if file.suffix or len(file.parts) > 1:
+            raise InputError(f"There is no suite file {file}. The bundled suites are {', '.join(BUNDLED)}.")
+        raise unknown("suite", str(name), BUNDLED)
+    written = read_toml(file)
+    base: dict[str, Any] = {}
+    if "extends" in written:
+        if str(written["extends"]) not in BUNDLED:
+            raise InputError(f"{file}: {unknown('suite to extend', str(written['extends']), BUNDLED)}")
+        base = dict(load_suite(written["extends"]))
+    if misplaced := sorted(written.keys() & Settings.model_fields.keys()):
+        raise InputError(f"{file}: {misplaced[0]} belongs under a line that says [settings].")
+    lists = {key: base[key] for key in ("datasets", "losses", "seeds", "claims") if key in base}
+    for needed in ("datasets", "losses"):
+        if needed not in lists | written and written.keys() <= WrittenSuite.model_fields.keys():
+            raise InputError(f'{file}: list the {needed} above the first [table], or add extends = "quick".')
+    if isinstance(lender := written.get("claims"), str):
+        if lender not in BUNDLED:
+            raise InputError(f"{file}: {unknown('suite to take claims from', lender, BUNDLED)}")
+        written["claims"] = load_suite(lender).claims
+    suite = Suite(**dict(WrittenSuite.checked(lists | written, str(file))))
+    _check_tables(suite, file)
+    suite = suite.model_copy(
+        update={
+            "family": file.stem if str(name) in BUNDLED else suite.extends or file.stem,
+            "folder": str(file.parent),
+            "listed": tuple(label.strip() for label in suite.losses),
+            "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
+            "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
+            "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, suite, file.parent),
+            "loss": _merge_tables(base.get("loss", {}), suite.loss, suite, file.parent),
+        }
+    )
+    # Inherited recipes stay as the source had them, so that whatever this file changes shows as a difference.
+    return (
+        _with_recipes(suite, suite.published, file)
+        if suite.published
+        else suite.with_lists(recipes=base.get("recipes"))
+    )
+
+
+def _with_recipes(suite: Suite, published: Published, file: Path) -> Suite:
+    recipes = []
+    for label, row in published.rows.items():
+        if label not in (*suite.losses, BASELINE):
+            raise InputError(f"{file}, [published.rows]: {unknown('loss of this suite', label, suite.losses)}")
+        for dataset in (entry.partition("=")[0].strip() for entry in suite.datasets):
+            spec = suite.spec_of(label, dataset)
+            settings = suite.settings_of(dataset, spec, {}).model_dump(mode="json")
+            loss = BASELINE if spec.name == BASELINE else label
+            recipes.append(
+                Recipe(source=published.source, row=row, dataset=dataset, loss=loss, spec=spec.text, settings=settings)
+            )
+    table = published.table and str(file.parent / user_path(published.table))
+    return suite.with_lists(recipes=recipes, published=published.model_copy(update={"table": table}))
+
+
+def _check_tables(suite: Suite, file: Path) -> None:
+    """Refuse a misspelt key even in a table that this command will not use."""
+    tables = {"settings": set(suite.settings)}
+    tables |= {f"dataset.{name}": set(table) for name, table in suite.dataset.items()}
+    for name, table in suite.loss.items():
+        for title, own in _with_subtables(f"loss.{name}", table, file):
+            tables[title] = own.keys() - LOSS_KEYS.keys()
+    for title, keys in tables.items():
+        if strays := sorted(keys - Settings.model_fields.keys()):
+            hint = ' Arguments go in spec = "name(argument=value)".' if title.startswith("loss") else ""
+            raise InputError(f"{file}, [{title}]: {unknown('setting', strays[0], Settings.model_fields)}{hint}")
+    for name in suite.loss:
+        # A spreadsheet would run a name that starts with = + - or @ as a formula.
+        if not re.fullmatch(r"[\w./~].*", name):
+            raise InputError(f"{file}: the loss name {name!r} must be one line that starts with a letter or digit.")
+
+
+def _with_subtables(title: str, table: object, file: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    if not isinstance(table, dict):
+        raise InputError(f"{file}: {title} must be a table of settings.")
+    for key, kind in LOSS_KEYS.items():
+        if not isinstance(table.get(key, kind()), kind):
+            raise InputError(f"{file}, [{title}]: {key} must be {'text in quotes' if kind is str else 'a table'}.")
+    yield title, table
+    for dataset, own in table.get("on", {}).items():
+        yield from _with_subtables(f"{title}.on.{dataset}", own, file)
+
+
+def _anchor_dataset(entry: str, folder: Path) -> str:
+    name, _, path = entry.partition("=")
+    return f"{name}={folder / user_path(path.strip())}" if path else entry
+
+
+def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def anchored(weights: object) -> object:
+        if isinstance(weights, list):
+            return list(map(anchored, weights))
+        return weights if weights in ("pretrained", "random") else str(folder / user_path(str(weights)))
+
+    return table | {"weights": anchored(table["weights"])} if "weights" in table else table
+
+
+def _merge_tables(base: SettingsByName, own: SettingsByName, suite: Suite, folder: Path) -> SettingsByName:
+    """Whatever a file sets, even under [settings], beats everything that it inherits."""
+    replaced = replaced_by(suite.settings)
+    kept = {name: {key: table[key] for key in table.keys() - replaced} for name, table in base.items()}
+    return {name: overlay(kept.get(name, {}), _anchor_weights(own.get(name, {}), folder)) for name in kept | own}

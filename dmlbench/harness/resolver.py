@@ -1,0 +1,74 @@
+"""From a loss as a user gives it, by name or as a Python object, to a spec that holds its code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, count
+from typing import Any
+
+from dmlbench import losses
+from dmlbench.config.spec import BASELINE, LossSpec, is_scalar, parse_spec, spec_text
+from dmlbench.errors import InputError, unknown
+from dmlbench.losses.plugins.locating import installed_losses, named_plugin, object_plugin
+
+Loss = str | Callable[..., Any]
+
+
+class Resolver:
+    """Finds the code of plug-ins, once each. `labels` names the given losses, of which some may be Python objects."""
+
+    def __init__(self, given: Sequence[Loss] | Loss | None = None, miner: str | None = None) -> None:
+        self._named = cache(named_plugin)
+        self._miner = None if miner is None else parse_spec(miner)
+        self._objects: dict[str, LossSpec] = {}
+        self._mined = False
+        given = [given] if isinstance(given, str) or callable(given) else given
+        self.labels = None if given is None else [self._adopt(loss) if callable(loss) else loss for loss in given]
+
+    def __call__(self, spec: LossSpec) -> LossSpec:
+        spec = self._with_code(self._objects.get(spec.label, spec), "loss")
+        if self._miner and spec.plugin and not spec.miner:
+            self._mined = True
+            spec = replace(spec, label=f"{spec.label} + {self._miner.label}", miner=self._miner)
+        if spec.miner and not spec.plugin:
+            raise InputError(f"{spec.label} is built in, and mines by its own arguments. Remove its miner.")
+        return replace(spec, miner=self._with_code(spec.miner, "miner")) if spec.miner else spec
+
+    def refuse_idle_miner(self) -> None:
+        if self._miner and not self._mined:
+            raise InputError(
+                "--miner serves plug-in losses, and none is without a miner here. A built-in loss mines by its own"
+                " arguments, as in 'triplet(mining=hard)'."
+            )
+
+    def _adopt(self, loss: Callable[..., Any]) -> str:
+        named = loss.func if isinstance(loss, partial) else loss
+        stem = getattr(named, "__name__", type(named).__name__)
+        stem = stem if stem.isidentifier() else "unnamed"
+        labels = chain([stem], (f"{stem}_{number}" for number in count(2)))
+        label = next(label for label in labels if label not in (*self._objects, *losses.REGISTRY, BASELINE))
+        self._objects[label] = LossSpec(label, label, {}, spec_text(stem, _literals(loss)), plugin=object_plugin(loss))
+        return label
+
+    def _with_code(self, spec: LossSpec, kind: str) -> LossSpec:
+        if spec.plugin or (kind == "loss" and spec.name in (*losses.REGISTRY, BASELINE)):
+            return spec
+        if spec.label.startswith(("=", "+", "-", "@")):
+            raise InputError(f"A spreadsheet would run the name {spec.label!r} as a formula. Start it with ./")
+        target = spec.name
+        if ":" not in target:
+            if kind == "miner":
+                raise InputError(f"Name a miner with its module, as in pytorch_metric_learning.miners:{target}.")
+            installed = installed_losses()
+            if target not in installed.names:
+                raise unknown("loss", target, [*losses.REGISTRY, *sorted(installed.names)])
+            target = f"{installed[target].module}:{installed[target].attr}"
+        return replace(spec, plugin=self._named(target, spec.folder))
+
+
+def _literals(loss: object) -> dict[str, Any]:
+    """What tells one instance of a class from another in a table."""
+    held = (
+        loss.keywords if isinstance(loss, partial) else {} if isinstance(loss, type) else getattr(loss, "__dict__", {})
+    )
+    return {name: value for name, value in held.items() if is_scalar(value) and name[0] != "_" and name != "training"}
