@@ -46,6 +46,7 @@ def load_suite(name: str | Path) -> Suite:
             "listed": tuple(label.strip() for label in suite.losses),
             "datasets": tuple(_anchor_dataset(entry, file.parent) for entry in suite.datasets),
             "settings": overlay(base.get("settings", {}), _anchor_weights(suite.settings, file.parent)),
+            "sweep": _anchor_weights(suite.sweep, file.parent),
             "dataset": _merge_tables(base.get("dataset", {}), suite.dataset, suite, file.parent),
             "loss": _merge_tables(base.get("loss", {}), suite.loss, suite, file.parent),
         }
@@ -108,12 +109,20 @@ def _anchor_dataset(entry: str, folder: Path) -> str:
 
 
 def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
-    def anchored(weights: object) -> object:
-        if isinstance(weights, list):
-            return list(map(anchored, weights))
-        return weights if weights in ("pretrained", "random") else str(folder / user_path(str(weights)))
+    """Wherever the table names a file of weights: as a setting, in its `sweep`, or `on` a dataset."""
 
-    return table | {"weights": anchored(table["weights"])} if "weights" in table else table
+    def anchored(key: str, value: Any) -> object:
+        if key == "sweep":
+            return _anchor_weights(value, folder)
+        if key == "on":
+            return {dataset: _anchor_weights(own, folder) for dataset, own in value.items()}
+        if key == "weights" and isinstance(value, list):
+            return [anchored(key, one) for one in value]
+        if key == "weights" and value not in ("pretrained", "random"):
+            return str(folder / user_path(str(value)))
+        return value
+
+    return {key: anchored(key, value) for key, value in table.items()}
 
 
 def _merge_tables(base: SettingsByName, own: SettingsByName, suite: Suite, folder: Path) -> SettingsByName:

@@ -1,6 +1,7 @@
 import pytest
 
 from dmlbench.config.bundled import BUNDLED
+from dmlbench.config.cells import cells_of
 from dmlbench.config.settings import Settings
 from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError
@@ -114,3 +115,21 @@ def test_a_files_own_settings_beat_the_tables_that_it_inherits(written):
 def test_a_rate_can_be_unset_and_weights_can_be_a_path(tmp_path):
     settings = Settings.layered({"backbone_lr": 1}, {"backbone_lr": "None", "weights": tmp_path})
     assert (settings.backbone_lr, settings.weights) == (None, str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        'settings.weights = ["w.safetensors"]',
+        'sweep.weights = ["w.safetensors"]',
+        'dataset.glyphs.weights = "w.safetensors"',
+        'loss.triplet.weights = "w.safetensors"',
+        'loss.triplet.sweep.weights = ["w.safetensors"]',
+        'loss.triplet.on.glyphs.weights = "w.safetensors"',
+        'loss.triplet.on.glyphs.sweep.weights = ["w.safetensors"]',
+    ],
+)
+def test_weights_are_relative_to_the_file_wherever_it_names_them(written, tmp_path, lines):
+    suite = written(f'datasets = "glyphs"\nlosses = "triplet"\n{lines}')
+    [cell] = cells_of(suite, {}, {}, resolve=lambda spec: spec, varies_with=lambda spec, key: True)
+    assert cell.settings.weights == str(tmp_path / "w.safetensors")
