@@ -9,11 +9,15 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import platformdirs
 
 from dmlbench.errors import DiskFullError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -73,6 +77,11 @@ def write_json(path: Path, value: object) -> None:
 def write_columns(file: Path, columns: Mapping[str, Iterable[object]]) -> None:
     with atomic(file) as temporary, temporary.open("w", newline="", encoding="utf-8") as output:
         csv.writer(output, lineterminator="\n").writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def write_table(file: Path, table: "pd.DataFrame") -> None:
+    with atomic(file) as temporary:
+        table.to_csv(temporary, index=False)
 
 
 def digest(value: object) -> str:

@@ -7,8 +7,8 @@ from filelock import FileLock
 
 from dmlbench.adapt.scoring import SCORES
 from dmlbench.errors import InputError
+from dmlbench.files import write_table
 from dmlbench.sheets import read_sheet
-from dmlbench.store.results import write_table
 
 TABLE, PICTURE = "adapt.csv", "adapt.png"
 _KEY = ["direction", "seed", "stage", "protocol"]

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from dmlbench.adapt.digits import Digits
 from dmlbench.adapt.networks import as_input, encode
+from dmlbench.config.settings import COLLAPSE_DISTANCE
 from dmlbench.metrics import evaluate, mean_distance
-from dmlbench.training.run import COLLAPSE_DISTANCE
 
 K = 1, 2, 4, 8
 SCORES = ("accuracy", "seen_accuracy", *(f"recall@{k}" for k in K), *(f"within_recall@{k}" for k in K))

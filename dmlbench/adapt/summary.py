@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from dmlbench.adapt.scoring import K
-from dmlbench.analysis.table import Table, points
+from dmlbench.analysis.table import Table, plus_minus, points
 
 # Accuracy in Table 2 of Tzeng et al. (2017).
 _PAPER = {
@@ -35,11 +35,9 @@ def summary_tables(rows: pd.DataFrame) -> Iterator[Table]:
             scored = runs["accuracy"].count()
             mean = "mean" if scored == len(runs) else f"mean of {scored}"
             paper = _PAPER[str(direction)][str(stage)]
-            lines.append([str(stage), mean, paper, *(_mean(runs[name]) for name in _SHOWN)])
+            lines.append(
+                [str(stage), mean, paper, *(plus_minus(runs[name].mean(), runs[name].std()) for name in _SHOWN)]
+            )
         failed = own[own["status"] == "failed"].drop_duplicates("seed")
         notes = [f"Seed {run.seed} failed, and is tried again next time. {run.error}" for run in failed.itertuples()]
         yield Table(title_of(str(direction)), ["stage", "seed", "paper", *_SHOWN.values()], lines, notes)
-
-
-def _mean(scores: "pd.Series[float]") -> str:
-    return points(scores.mean()) + (f" ± {points(scores.std())}" if scores.count() > 1 else "")

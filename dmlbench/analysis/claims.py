@@ -8,7 +8,8 @@ from dmlbench.analysis.labels import find_variant
 from dmlbench.analysis.pairing import Pairing, pair
 from dmlbench.analysis.statistics import ALPHA, holm
 from dmlbench.analysis.summary import Summary
-from dmlbench.analysis.table import Table, heading, interval, points, probability
+from dmlbench.analysis.table import Table, interval, points, probability
+from dmlbench.config.scores import heading
 from dmlbench.config.statements import COLLAPSES, OVERFITTING, Claim
 
 _VERDICTS = {1: "holds", -1: "reversed", 0: "undecided"}

@@ -10,8 +10,8 @@ from dmlbench.analysis.labels import find_loss, find_variant
 from dmlbench.analysis.pairing import Pairing, pair
 from dmlbench.analysis.statistics import ALPHA, POWER, Estimate, holm, over_classes
 from dmlbench.analysis.summary import Summary, current_summaries, protocol_difference
-from dmlbench.analysis.table import Table, heading, interval, points, probability
-from dmlbench.config.scores import better_sign
+from dmlbench.analysis.table import Table, interval, points, probability
+from dmlbench.config.scores import better_sign, heading
 from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError, unknown
 from dmlbench.store.artifacts import Artifacts

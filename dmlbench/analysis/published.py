@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from dmlbench.analysis.summary import Summary, shown
-from dmlbench.analysis.table import Table, heading, points
-from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method, Protocol
+from dmlbench.analysis.table import Table, plus_minus, points
+from dmlbench.config.scores import heading
+from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method, Protocol, weights_kind
 from dmlbench.config.spec import BASELINE, parse_spec
 from dmlbench.config.statements import Recipe, Statements
 from dmlbench.store.published import published_rows, published_sources, rows_of
@@ -113,7 +114,7 @@ def _departures_of(run: "pd.Series[Any]", recipe: Recipe) -> Iterator[str]:
     wanted = {
         name: (PROTOCOL_DEFAULTS | recipe.settings)[name] for name in names if name not in ("weights", "backbone")
     }
-    wanted["weights_from"] = kind if (kind := recipe.settings["weights"]) in ("pretrained", "random") else "file"
+    wanted["weights_from"] = weights_kind(recipe.settings["weights"])
     if recipe.settings["precision"] != "auto":
         wanted["precision"] = recipe.settings["precision"]
     if not _same_backbone(run, recipe):
@@ -141,8 +142,8 @@ def _same_backbone(run: "pd.Series[Any]", recipe: Recipe) -> bool:
 def published_table(beside: pd.DataFrame, title: str) -> Table:
     rows = [
         [
-            *(row["name"], row["loss"], heading(row["metric"]), _score(row["ours"], row["our_sd"])),
-            *(_score(row["published"], row["published_sd"] or np.nan), row["source"], row["method"]),
+            *(row["name"], row["loss"], heading(row["metric"]), plus_minus(row["ours"], row["our_sd"])),
+            *(plus_minus(row["published"], row["published_sd"] or np.nan), row["source"], row["method"]),
             *(row["verdict"], row["reason"]),
         ]
         for row in beside.to_dict("records")
@@ -156,7 +157,3 @@ def published_table(beside: pd.DataFrame, title: str) -> Table:
     ]
     header = ["dataset", "loss", "metric", "ours", "published", "source", "method", "verdict", "why"]
     return Table(title, header, rows, notes)
-
-
-def _score(mean: float, sd: float) -> str:
-    return points(mean) if pd.isna(sd) else f"{points(mean)} ± {points(sd)}"

@@ -7,8 +7,8 @@ from functools import cached_property
 import pandas as pd
 
 from dmlbench.analysis.statistics import Estimate
-from dmlbench.analysis.table import Table, heading, points
-from dmlbench.config.scores import PAIR_SCORES, better_sign
+from dmlbench.analysis.table import Table, plus_minus, tally
+from dmlbench.config.scores import PAIR_SCORES, better_sign, heading
 from dmlbench.config.settings import Protocol
 from dmlbench.errors import InputError
 from dmlbench.store.results import score_columns
@@ -49,7 +49,7 @@ class Summary:
 
     def runs(self, loss: str) -> str:
         """Such as "3 ok" or "2 ok, 1 diverged". Diverged and failed runs have no scores to average."""
-        return ", ".join(f"{count} {status}" for status, count in self.by_loss[loss]["status"].value_counts().items())
+        return tally(self.by_loss[loss]["status"])
 
     def label(self, loss: str) -> str:
         """The loss's name, with its runs where any is not ok."""
@@ -59,9 +59,8 @@ class Summary:
         return Estimate.of(self.by_loss[loss][score].dropna())
 
     def percent(self, loss: str, score: str, interval: bool = False) -> str:
-        mean = points(self.mean[score][loss])
         spread = self.estimate(loss, score).margin() if interval else self.spread[score][loss]
-        return mean if pd.isna(spread) else f"{mean} ± {points(spread)}"
+        return plus_minus(self.mean[score][loss], spread)
 
     def table(self, interval: bool = False) -> Table:
         """Of retrieval and clustering."""

@@ -10,9 +10,10 @@ import pandas as pd
 
 from dmlbench.analysis.comparison import known_metric
 from dmlbench.analysis.summary import Summary, differing_settings, shown
-from dmlbench.analysis.table import Table, heading, points
+from dmlbench.analysis.table import Table, plus_minus
+from dmlbench.config.scores import heading
 from dmlbench.config.settings import Method, Settings
-from dmlbench.config.spec import parse_spec, spec_text
+from dmlbench.config.spec import SUPPLIED, parse_spec, spec_text
 from dmlbench.errors import InputError, unknown
 
 
@@ -30,7 +31,7 @@ class Sweep:
                 row["panel"],
                 row["loss"],
                 shown(row["value"]),
-                f"{points(row['mean'])} ± {points(row['margin'])}".removesuffix(" ± -"),
+                plus_minus(row["mean"], row["margin"]),
                 row["runs"],
             ]
             for row in self.points.to_dict("records")
@@ -87,9 +88,7 @@ def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
 def _method(run: "pd.Series[Any]", key: str) -> dict[str, str]:
     """Everything of its method but the key. The sizes that a loss is supplied with follow from the protocol."""
     held = {name: run.get(name) for name in (*Method.model_fields, "plugin")} | _arguments(run)
-    return {
-        name: shown(value) for name, value in held.items() if name not in (key, "num_classes", "dim", "embedding_size")
-    }
+    return {name: shown(value) for name, value in held.items() if name not in (key, *SUPPLIED)}
 
 
 def _told_apart(points: pd.DataFrame, methods: pd.DataFrame) -> list[str]:

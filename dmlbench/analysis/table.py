@@ -23,16 +23,6 @@ _LATEX = {
 _PDFLATEX_LACKS = re.compile(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿ]")
 # A float cannot cross a page.
 _ROWS_PER_FLOAT = 40
-_HEADINGS = {
-    "nmi": "NMI",
-    "map@r": "MAP@R",
-    "r_precision": "R-precision",
-    "roc_auc": "ROC AUC",
-    "eer": "EER",
-    "tar@0.01": "TAR@0.01",
-    "tar@0.001": "TAR@0.001",
-    "balanced_accuracy": "Balanced accuracy",
-}
 
 
 @dataclass(frozen=True)
@@ -127,12 +117,17 @@ def _inert(cell: str) -> str:
     return f"'{cell}" if formula else cell
 
 
-def heading(score: str) -> str:
-    return _HEADINGS.get(score, score.capitalize())
-
-
 def points(fraction: float, sign: str = "", digits: int = 1) -> str:
     return "-" if pd.isna(fraction) else f"{100 * fraction:{sign}z.{digits}f}"
+
+
+def plus_minus(mean: float, spread: float) -> str:
+    return points(mean) if pd.isna(spread) else f"{points(mean)} ± {points(spread)}"
+
+
+def tally(words: "pd.Series[str]") -> str:
+    """Such as "2 ok, 1 diverged", the commonest first."""
+    return ", ".join(f"{count} {word}" for word, count in words.value_counts().items())
 
 
 def interval(mean: float, margin: float, digits: int = 1) -> str:

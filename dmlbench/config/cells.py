@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from dmlbench.config.datasets import dataset_name
 from dmlbench.config.settings import Settings
 from dmlbench.config.spec import BASELINE, LossSpec, spec_text
 from dmlbench.config.suite import Suite
@@ -22,10 +23,6 @@ class Cell:
     dataset: str
     loss: LossSpec
     settings: Settings
-
-
-def dataset_name(entry: str) -> str:
-    return entry.partition("=")[0].strip()
 
 
 def cells_of(

@@ -1,9 +1,23 @@
-"""The names of the scores, as columns of results.csv."""
+"""The names of the scores, as columns of results.csv and as headings. Each score is a fraction from 0 to 1."""
 
 import re
 
-PAIR_SCORES = ("roc_auc", "eer", "tar@0.01", "tar@0.001", "balanced_accuracy")
-SCORE_PATTERN = "|".join([r"recall@[1-9]\d*", *map(re.escape, ("nmi", "map@r", "r_precision", *PAIR_SCORES))])
+# Those that follow Recall@K, in the order of their columns.
+MAIN_SCORES = {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}
+PAIR_SCORES = {
+    "roc_auc": "ROC AUC",
+    "eer": "EER",
+    "tar@0.01": "TAR@0.01",
+    "tar@0.001": "TAR@0.001",
+    "balanced_accuracy": "Balanced accuracy",
+}
+NAMED_SCORES = MAIN_SCORES | PAIR_SCORES
+RECALL_PATTERN = r"recall@[1-9]\d*"
+SCORE_PATTERN = "|".join([RECALL_PATTERN, *map(re.escape, NAMED_SCORES)])
+
+
+def heading(score: str) -> str:
+    return NAMED_SCORES.get(score, score.capitalize())
 
 
 def better_sign(score: str) -> int:

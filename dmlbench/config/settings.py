@@ -32,6 +32,8 @@ Side = Annotated[Count, Field(le=LARGEST_SIDE)]
 MOST_BATCH_PIXELS = 2**28
 # The training classes are cut into this many parts, and validation holds out one.
 FOLDS = 4
+# Embeddings have collapsed if the mean distance between them, at unit length, is under this.
+COLLAPSE_DISTANCE = 0.01
 Threads = Annotated[Count, Field(le=1024)]
 _OR_NONE = BeforeValidator(lambda value: None if str(value).lower() in ("none", "") else value)
 
@@ -169,3 +171,8 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def replaced_by(layer: Mapping[str, Any]) -> set[str]:
     length = {"steps", "epochs"}
     return set(layer) | (length if length & set(layer) else set())
+
+
+def weights_kind(weights: object) -> str:
+    """What the setting `weights` stands for: "pretrained", "random" or "file"."""
+    return str(weights) if weights in ("pretrained", "random") else "file"

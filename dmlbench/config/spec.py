@@ -9,6 +9,8 @@ from dmlbench.config.plugin import Plugin
 from dmlbench.errors import InputError
 
 BASELINE = "none"
+# The arguments that a run gives a loss, to fit its labels and embeddings. A SPEC leaves them out.
+SUPPLIED = ("num_classes", "dim", "embedding_size")
 _PLUGIN = re.compile(r"(?P<target>\S.*?:[^\W\d][\w.]*)\s*(?P<call>\(.*\))?", re.DOTALL)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dmlbench.config.bundled import BUNDLED, read_toml
-from dmlbench.config.settings import Settings, overlay, replaced_by
+from dmlbench.config.datasets import dataset_name, split_dataset
+from dmlbench.config.settings import Settings, overlay, replaced_by, weights_kind
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.statements import Published, Recipe
 from dmlbench.config.suite import LOSS_KEYS, SettingsByName, Suite, WrittenSuite
@@ -64,7 +65,7 @@ def _with_recipes(suite: Suite, published: Published, file: Path) -> Suite:
     for label, row in published.rows.items():
         if label not in (*suite.losses, BASELINE):
             raise InputError(f"{file}, [published.rows]: {unknown('loss of this suite', label, suite.losses)}")
-        for dataset in (entry.partition("=")[0].strip() for entry in suite.datasets):
+        for dataset in map(dataset_name, suite.datasets):
             spec = suite.spec_of(label, dataset)
             settings = suite.settings_of(dataset, spec, {}).model_dump(mode="json")
             loss = BASELINE if spec.name == BASELINE else label
@@ -104,8 +105,8 @@ def _with_subtables(title: str, table: object, file: Path) -> Iterator[tuple[str
 
 
 def _anchor_dataset(entry: str, folder: Path) -> str:
-    name, _, path = entry.partition("=")
-    return f"{name}={folder / user_path(path.strip())}" if path else entry
+    name, path = split_dataset(entry)
+    return f"{name}={folder / user_path(path)}" if path else entry
 
 
 def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -118,7 +119,7 @@ def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
             return {dataset: _anchor_weights(own, folder) for dataset, own in value.items()}
         if key == "weights" and isinstance(value, list):
             return [anchored(key, one) for one in value]
-        if key == "weights" and value not in ("pretrained", "random"):
+        if key == "weights" and weights_kind(value) == "file":
             return str(folder / user_path(str(value)))
         return value
 

@@ -12,6 +12,7 @@ from dmlbench.data.manifest import (
     Manifest,
     NotFoundError,
     find,
+    innermost,
     list_alteration,
     read_columns,
     require,
@@ -82,7 +83,7 @@ def _read_kaggle(folder: Path) -> tuple[pd.DataFrame, list[str]]:
         file = require(folder, f"anno_{half}.csv")
         header = int(b".jpg" not in file.read_bytes().partition(b"\n")[0])
         rows = read_columns(file, {"file": str} | dict.fromkeys([*_BOX, "class"], int), ",", header)
-        images = _innermost(require(folder, "car_data")) / half
+        images = innermost(require(folder, "car_data")) / half
         halves.append(rows.assign(path=under(images, rows["class"].map(folders) + "/" + rows["file"])))
     return pd.concat(halves), names
 
@@ -93,7 +94,7 @@ def _read_mat(file: Path, path_column: str, images: Path) -> pd.DataFrame:
         raise InputError(f"{file} lacks the classes, boxes or file names. Get the original {file.name}.")
     # The numbers are stored as a mixture of 8-bit and 16-bit integers.
     numbers = rows[["class", *_BOX]].astype("int64")
-    return numbers.assign(path=under(_innermost(images), rows[path_column].astype(str).str.split("/").str[-1]))
+    return numbers.assign(path=under(innermost(images), rows[path_column].astype(str).str.split("/").str[-1]))
 
 
 def _class_names(file: Path) -> list[str]:
@@ -105,11 +106,6 @@ def _variable(file: Path, name: str) -> Any:
         return np.atleast_1d(loadmat(file, squeeze_me=True, variable_names=[name])[name])
     except (OSError, ValueError, KeyError, IndexError, MatReadError) as fault:
         raise InputError(f"Cannot read {name} from {file}: {fault}. Restore it from the archive.") from None
-
-
-def _innermost(folder: Path) -> Path:
-    """Unpacking often doubles a folder, as in cars_test/cars_test/."""
-    return folder / folder.name if (folder / folder.name).is_dir() else folder
 
 
 def _looks_original(probe: pd.DataFrame) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dmlbench.config.datasets import split_dataset
 from dmlbench.config.settings import FOLDS
 from dmlbench.data.catalog import CATALOG, Entry
 from dmlbench.data.images import Images
@@ -25,7 +26,7 @@ _RESTORE_OWN = "Restore them, or remove their rows. A table's relative paths sta
 
 def parse_dataset(entry: str) -> tuple[str, Path]:
     """Split NAME[=PATH]. Without a path, the dataset is looked for under the data folder."""
-    name, _, path = (part.strip() for part in entry.partition("="))
+    name, path = split_dataset(entry)
     if name not in CATALOG:
         if not path:
             raise InputError(f"{unknown('dataset', name, CATALOG)} Give data of your own as NAME=PATH.")

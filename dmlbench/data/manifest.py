@@ -75,6 +75,11 @@ def require(folder: Path, *names: str) -> Path:
     return found
 
 
+def innermost(folder: Path) -> Path:
+    """Unpacking often doubles a folder, as in cars_test/cars_test/."""
+    return folder / folder.name if (folder / folder.name).is_dir() else folder
+
+
 def read_columns(file: Path, columns: dict[str, type], separator: str = r"\s+", skip: int = 0) -> pd.DataFrame:
     """Read an annotation file that must have exactly these columns."""
     options: dict[str, Any] = {"header": None, "dtype": str, "encoding": "utf-8-sig", "skiprows": skip}

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from dmlbench.data.images import open_grey
-from dmlbench.data.manifest import Manifest, list_alteration, require
+from dmlbench.data.manifest import Manifest, innermost, list_alteration, require
 from dmlbench.errors import InputError
 
 _ORIGINAL = 32_460, "f80b338903dc9abe"
@@ -15,8 +15,7 @@ _DRAWERS = 20
 def read(folder: Path) -> Manifest:
     rows = []
     for split, name in (("train", "images_background"), ("test", "images_evaluation")):
-        half = require(folder, name)
-        half = half / name if (half / name).is_dir() else half
+        half = innermost(require(folder, name))
         for character in sorted(half.glob("*/character*")):
             label = f"{character.parent.name}/{character.name}"
             rows += [(str(file), label, split, file.name) for file in sorted(character.glob("[!.]*.png"))]

@@ -4,16 +4,9 @@ import inspect
 import json
 from dataclasses import replace
 
-from dmlbench.config.spec import BASELINE, LossSpec, is_scalar
+from dmlbench.config.spec import BASELINE, SUPPLIED, LossSpec, is_scalar
 from dmlbench.errors import InputError, unknown
-from dmlbench.losses.plugins.building import (
-    SUPPLIED,
-    build,
-    definition_of,
-    parameters_of,
-    takes_any_keyword,
-    takes_mined_tuples,
-)
+from dmlbench.losses.plugins.building import build, definition_of, parameters_of, takes_any_keyword, takes_mined_tuples
 from dmlbench.losses.plugins.importing import PluginError, running
 
 

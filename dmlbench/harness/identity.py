@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dmlbench import losses
-from dmlbench.config.settings import Method, Protocol
+from dmlbench.config.settings import Method, Protocol, weights_kind
 from dmlbench.config.spec import BASELINE, LossSpec, spec_text
 from dmlbench.files import bytes_digest, file_digest
 from dmlbench.harness.loss_needs import may_learn
@@ -39,8 +39,7 @@ class Identifier:
             "code": self._code(*modules),
         }
         protocol = data | settings.group(Protocol) | resolved
-        weights = settings.weights if settings.weights in ("pretrained", "random") else "file"
-        written = {"suite": suite, "spec": job.loss.text, "weights_from": weights}
+        written = {"suite": suite, "spec": job.loss.text, "weights_from": weights_kind(settings.weights)}
         own = [source for plugin in job.loss.plugins for source in plugin.sources.values() if source.file]
         files = {source.file: bytes_digest(source.text) for source in own}
         return Record(

@@ -7,15 +7,10 @@ from functools import partial
 import torch
 
 from dmlbench.config.settings import Settings
-from dmlbench.config.spec import BASELINE, LossSpec
+from dmlbench.config.spec import BASELINE, SUPPLIED, LossSpec
 from dmlbench.errors import InputError
 from dmlbench.harness.arguments import with_sizes
-from dmlbench.losses.plugins.building import (
-    SUPPLIED,
-    build,
-    definition_of,
-    parameters_of,
-)
+from dmlbench.losses.plugins.building import build, definition_of, parameters_of
 from dmlbench.losses.plugins.importing import PluginError, running
 
 

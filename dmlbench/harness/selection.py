@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dmlbench import losses as built_in
-from dmlbench.config.cells import Cell, Sweep, cells_of, dataset_name
+from dmlbench.config.cells import Cell, Sweep, cells_of
+from dmlbench.config.datasets import dataset_name
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.statements import Statements
 from dmlbench.config.suite import Suite

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dmlbench.errors import InputError, unknown
+from dmlbench.errors import InputError
 from dmlbench.metrics.geometry import normalised
 from dmlbench.metrics.inputs import Integers, number_classes, read_sets
-from dmlbench.metrics.scores import DISTANCES
+from dmlbench.metrics.scores import check_distance
 from dmlbench.streams import stream
 from dmlbench.vectors import Floats
 
@@ -36,8 +36,7 @@ def pair_distances(
     Where a kind has more than about `most_pairs`, the rows are dealt at random into parts, and only pairs within a
     part count. Every pair has the same chance, and the deal is the same for all embeddings of that many rows.
     """
-    if not isinstance(distance, str) or distance not in DISTANCES:
-        raise unknown("distance", str(distance), DISTANCES)
+    check_distance(distance)
     if most_pairs < 1:
         raise InputError(f"most_pairs is {most_pairs!r}. Give 1 or more.")
     rows, row_labels, queries = read_sets(embeddings, labels, gallery, gallery_labels)

@@ -49,8 +49,7 @@ def evaluate_with_classes(
 
     The columns are `label` (sorted), `queries`, each `recall@K`, `map@r` and `r_precision`.
     """
-    if not isinstance(distance, str) or distance not in DISTANCES:
-        raise unknown("distance", str(distance), DISTANCES)
+    check_distance(distance)
     cutoffs = read_cutoffs(k)
     rows, row_labels, queries = read_sets(embeddings, labels, gallery, gallery_labels)
     names, classes = number_classes(row_labels)
@@ -70,6 +69,11 @@ def evaluate_with_classes(
     present, group, sizes = np.unique(classes[:queries][scored], return_inverse=True, return_counts=True)
     columns = {name: np.bincount(group, values) / sizes for name, values in per_query.items()}
     return scores, {"label": names[present], "queries": sizes, **columns}
+
+
+def check_distance(distance: object) -> None:
+    if not isinstance(distance, str) or distance not in DISTANCES:
+        raise unknown("distance", str(distance), DISTANCES)
 
 
 def _has_match(classes: Integers, queries: int) -> NDArray[np.bool_]:

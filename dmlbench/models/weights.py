@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from safetensors import SafetensorError, safe_open
 
+from dmlbench.config.settings import weights_kind
 from dmlbench.errors import InputError
 from dmlbench.files import file_digest, user_path
 from dmlbench.models.backbone import CONVNET, BackboneSpec
@@ -13,7 +14,7 @@ from dmlbench.models.colours import COLOURS
 def resolve_backbone(name: str, weights: str, channels: int, image_size: int) -> BackboneSpec:
     """`weights` is "pretrained", "random" or a safetensors file. The convnet has only random ones."""
     if name == CONVNET:
-        if weights not in ("pretrained", "random"):
+        if weights_kind(weights) == "file":
             raise InputError("The convnet is trained from scratch. Remove weights, or name a timm backbone.")
         return BackboneSpec(name, channels, image_size)
     if name == COLOURS:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from dmlbench.store.folder import RECORDS
+
 Content = TypeVar("Content")
 
 
@@ -16,7 +18,7 @@ class Artifacts:
     """`run` is the column of that name in results.csv."""
 
     def __init__(self, folder: Path) -> None:
-        self._records = folder / "records"
+        self._records = folder / RECORDS
         self._tables: dict[tuple[str, str], pd.DataFrame | None] = {}
 
     def per_class(self, run: str) -> pd.DataFrame | None:

@@ -12,6 +12,7 @@ from dmlbench.errors import InputError
 from dmlbench.files import write_json
 from dmlbench.store.record import Record, read_record
 
+RECORDS = "records"
 RESULTS = "results.csv"
 RECALL_PLOT = "recall.png"
 NMI_PLOT = "nmi.png"
@@ -20,7 +21,7 @@ NMI_PLOT = "nmi.png"
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._runs = path / "records"
+        self._runs = path / RECORDS
         self._order = self._runs / "order.json"
         self._marker = self._runs / ".dmlbench"
         self.lock = FileLock(self._runs / ".lock")
@@ -36,7 +37,7 @@ class OutputFolder:
     def check_usable(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give --out a folder.")
-        for name in (RESULTS, RECALL_PLOT, NMI_PLOT, "records/order.json", "records/statements.json"):
+        for name in (RESULTS, RECALL_PLOT, NMI_PLOT, f"{RECORDS}/order.json", f"{RECORDS}/statements.json"):
             if (self.path / name).exists() and not self.is_ours:
                 raise InputError(
                     f"{self.path / name} would be overwritten, and the runs behind it are not in that folder."

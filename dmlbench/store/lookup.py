@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from dmlbench.errors import InputError, unknown
 from dmlbench.files import user_path
 from dmlbench.store.artifacts import Artifacts
+from dmlbench.store.folder import RECORDS
 from dmlbench.store.record import Record, read_record
-from dmlbench.store.results import load_results, results_file
+from dmlbench.store.results import SCORED_STATUSES, load_results, results_file
 
 
 def find_run(
@@ -29,9 +30,9 @@ def find_run(
         if rows[column].nunique() > 1:
             raise InputError(f"{loss} has run on {', '.join(rows[column].unique())}. Pick one with {column}=.")
     row = rows.sort_values("seed").iloc[0]
-    if row["status"] not in ("ok", "collapsed"):
+    if row["status"] not in SCORED_STATUSES:
         raise InputError(f"Seed {row['seed']} of {loss} {row['status']}, and left nothing to load. {row['error']}")
-    run = results_file(user_path(folder)).parent / "records" / Path(row.get("run", "")).name
+    run = results_file(user_path(folder)).parent / RECORDS / Path(row.get("run", "")).name
     if (record := read_record(run)) is None or (record.loss, record.seed) != (loss, row["seed"]):
         raise InputError(f"The run's own folder, {run}, is missing or damaged. Copy it here, or repeat `dmlbench run`.")
     return run, record

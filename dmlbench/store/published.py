@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from dmlbench.config.scores import MAIN_SCORES, RECALL_PATTERN
 from dmlbench.config.statements import Recipe
 from dmlbench.errors import InputError, unknown
 from dmlbench.sheets import read_sheet
@@ -28,8 +29,8 @@ def read_published(file: Path) -> pd.DataFrame:
     kinds = sheet.choices("spread_kind", ("sd", "se", "ci95", ""))
     sheet.refuse(spread.notna() & (kinds == ""), "spread", "needs a spread_kind: sd, se or ci95")
     metrics = sheet.cells["metric"].str.lower().str.replace(r"^r@", "recall@", regex=True).str.replace("-", "_")
-    known = metrics.str.fullmatch(r"recall@[1-9]\d*|nmi|map@r|r_precision")
-    sheet.refuse(~known, "metric", "is none of recall@K, nmi, map@r and r_precision")
+    known = metrics.str.fullmatch(RECALL_PATTERN) | metrics.isin(list(MAIN_SCORES))
+    sheet.refuse(~known, "metric", f"is none of recall@K, {', '.join(MAIN_SCORES)}")
     sheet.cells["embedding_dim"] = sheet.cells["embedding_dim"].replace("", "0")
     table = sheet.cells[[*_REQUIRED, *_DESCRIPTION]].assign(
         dataset=sheet.cells["dataset"].str.lower(),

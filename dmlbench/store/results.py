@@ -8,18 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-from dmlbench.config.scores import PAIR_SCORES, SCORE_PATTERN
+from dmlbench.config.scores import NAMED_SCORES, SCORE_PATTERN
 from dmlbench.config.settings import PROTOCOL_DEFAULTS, Method
 from dmlbench.errors import InputError
-from dmlbench.files import atomic, file_digest, user_path
+from dmlbench.files import file_digest, user_path, write_table
 from dmlbench.sheets import Sheet, read_sheet
 from dmlbench.store.folder import RESULTS
 from dmlbench.store.record import FORMAT, NewerFormatError, Record
 
-STATUSES = ("ok", "collapsed", "diverged", "failed")
+SCORED_STATUSES = ("ok", "collapsed")
+_STATUSES = (*SCORED_STATUSES, "diverged", "failed")
 _KEY = ["dataset", "protocol", "loss", "seed"]
 _SCORE = re.compile(f"(train_)?({SCORE_PATTERN})")
-_AFTER_RECALL = ("nmi", "map@r", "r_precision", *PAIR_SCORES)
 _FLAGS = ("stale", "replacement", "batch_norm")
 _COUNTS = ("format", "resumed_from_step", "scored_step", "queries", "queries_left_out", "threads", "steps", "epochs")
 _AMOUNTS = ("train_seconds", "eval_seconds", "pair_threshold", *Method.model_fields)
@@ -33,7 +33,7 @@ def to_table(records: Iterable[Record], stale: Iterable[bool]) -> pd.DataFrame:
 
 
 def _ordered(table: pd.DataFrame) -> pd.DataFrame:
-    leading = ["dataset", "loss", "seed", "status", *recall_columns(table), *_AFTER_RECALL]
+    leading = ["dataset", "loss", "seed", "status", *recall_columns(table), *NAMED_SCORES]
     return table[
         [column for column in leading if column in table] + [column for column in table if column not in leading]
     ]
@@ -45,7 +45,7 @@ def recall_columns(table: pd.DataFrame) -> list[str]:
 
 def score_columns(table: pd.DataFrame) -> list[str]:
     """The scores that at least one of these rows has."""
-    names = [*recall_columns(table), *_AFTER_RECALL]
+    names = [*recall_columns(table), *NAMED_SCORES]
     return [name for name in names if name in table and table[name].notna().any()]
 
 
@@ -81,11 +81,6 @@ def _own_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if _SCORE.fullmatch(name) or name in optional]
 
 
-def write_table(file: Path, table: pd.DataFrame) -> None:
-    with atomic(file) as temporary:
-        table.to_csv(temporary, index=False)
-
-
 def results_file(folder: str | Path) -> Path:
     given = user_path(folder)
     return given if given.is_file() else given / RESULTS
@@ -111,7 +106,7 @@ def load_results(folder: str | Path) -> pd.DataFrame:
         # The table was written before these settings existed.
         absent = {name: _cell(default) for name, default in PROTOCOL_DEFAULTS.items()} | absent
     table = table.assign(**{name: value for name, value in absent.items() if name not in table})
-    scored = table["status"].isin(("ok", "collapsed"))
+    scored = table["status"].isin(SCORED_STATUSES)
     sheet.refuse(scored & table["recall@1"].isna(), "status", "says that it was scored, but it has no recall@1")
     table.loc[~scored, score_columns(table)] = float("nan")
     repeated = table[~table["stale"]].duplicated(_KEY)
@@ -155,12 +150,12 @@ def _column(sheet: Sheet, name: str) -> "pd.Series[Any]":
         sheet.refuse(~sheet.cells[name].map(_is_dictionary), name, 'is not JSON, such as {"margin": 0.2}')
     if name == "seed":
         return sheet.whole_numbers(name)
-    return sheet.choices(name, STATUSES) if name == "status" else sheet.cells[name]
+    return sheet.choices(name, _STATUSES) if name == "status" else sheet.cells[name]
 
 
 def _row(record: Record, stale: bool) -> dict[str, Any]:
     nan = float("nan")
-    scores = [*(f"recall@{k}" for k in record.protocol["k"]), *_AFTER_RECALL]
+    scores = [*(f"recall@{k}" for k in record.protocol["k"]), *NAMED_SCORES]
     settings = PROTOCOL_DEFAULTS | record.protocol | record.method | record.environment
     row = {
         "dataset": settings.pop("dataset"),

@@ -12,9 +12,10 @@ from dmlbench.config.suite import Suite
 from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError
 from dmlbench.files import write_text
+from dmlbench.store.folder import RECORDS
 from dmlbench.store.published import published_rows, read_published, rows_of
 
-_FILE = Path("records", "statements.json")
+_FILE = Path(RECORDS, "statements.json")
 _BY_SUITE = TypeAdapter(dict[str, Statements])
 
 

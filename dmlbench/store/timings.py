@@ -7,8 +7,8 @@ import pandas as pd
 from filelock import FileLock
 
 from dmlbench.errors import InputError
+from dmlbench.files import write_table
 from dmlbench.sheets import read_sheet
-from dmlbench.store.results import write_table
 
 TIMINGS = "timings.csv"
 TIMINGS_PLOT = "timings.png"

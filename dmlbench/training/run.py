@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from torch import Tensor
 
+from dmlbench.config.settings import COLLAPSE_DISTANCE
 from dmlbench.data.task import Rows
 from dmlbench.files import write_columns
 from dmlbench.metrics import evaluate, mean_distance
@@ -25,7 +26,6 @@ from dmlbench.training.retrievals import write_retrievals
 from dmlbench.training.scoring import score_and_save, scored_sets
 
 CHECKPOINT = "checkpoint.safetensors"
-COLLAPSE_DISTANCE = 0.01
 # Looking at the loss makes the host wait for a GPU, so it is not done at every step.
 _STEPS_BETWEEN_CHECKS = 25
 _GPU_LOADER_THREADS = 8

@@ -13,11 +13,10 @@ from dmlbench.analysis.labels import find_loss
 from dmlbench.analysis.summary import current_summaries
 from dmlbench.config.suite_file import load_suite
 from dmlbench.errors import InputError, unknown
-from dmlbench.files import user_path
+from dmlbench.files import user_path, write_table
 from dmlbench.store.bundled import BUNDLED_RESULTS
-from dmlbench.store.folder import RESULTS
+from dmlbench.store.folder import RECORDS, RESULTS
 from dmlbench.store.measurements import Measurements, load_measurements
-from dmlbench.store.results import write_table
 from dmlbench.store.statements import family_of, statements_of
 from dmlbench.store.timings import TIMINGS, merged_timings
 
@@ -73,7 +72,7 @@ def accept(folder: str | Path, reference: str | Path) -> list[Path]:
     ours, target = load_measurements(folder), user_path(reference)
     if target.suffix == ".csv" or target.is_file():
         raise InputError(f"{target} must be a folder, which will hold {RESULTS} and {TIMINGS}.")
-    if (target / "records").exists() or target.resolve() == ours.folder.resolve():
+    if (target / RECORDS).exists() or target.resolve() == ours.folder.resolve():
         raise InputError(f"{target} holds runs of its own. Keep the reference in another folder.")
     # Reading them first refuses files of these names that are someone else's.
     earlier = load_measurements(target) if any((target / name).exists() for name in (RESULTS, TIMINGS)) else None

@@ -9,8 +9,8 @@ from dmlbench.analysis.gate.findings import FAILED, NOT_CHECKED, PASSED, Finding
 from dmlbench.analysis.gate.limits import ASSUMED_SPREAD, Spread, by_pairs, by_rounding, by_spread, spreads
 from dmlbench.analysis.labels import find_loss
 from dmlbench.analysis.summary import Summary, differing_settings, protocol_difference
-from dmlbench.analysis.table import heading, points
-from dmlbench.config.scores import better_sign
+from dmlbench.analysis.table import points
+from dmlbench.config.scores import better_sign, heading
 from dmlbench.config.settings import Method
 from dmlbench.config.spec import BASELINE
 from dmlbench.errors import InputError

@@ -6,7 +6,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from dmlbench.analysis.plots.style import Styles, short, side_legend, stacked, styles_of
 from dmlbench.analysis.sweep import Sweep
-from dmlbench.analysis.table import heading
+from dmlbench.config.scores import heading
 
 # Values that span more than this factor get a logarithmic axis.
 _LOG_FROM = 8

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from dmlbench.analysis.comparison import Comparison
 from dmlbench.analysis.plots.style import Styles, label_rows, list_height, short, stacked
 from dmlbench.analysis.published import NOT_COMPARABLE
-from dmlbench.analysis.table import heading
+from dmlbench.config.scores import heading
 
 
 def draw_differences(comparison: Comparison, styles: Styles, figure: Figure) -> None:

@@ -6,19 +6,19 @@ from dmlbench.analysis.claims import JudgedClaim
 from dmlbench.analysis.comparison import Comparison
 from dmlbench.analysis.report.evidence import Evidence
 from dmlbench.analysis.summary import Summary
-from dmlbench.analysis.table import Table, heading, points
+from dmlbench.analysis.table import Table, points, tally
+from dmlbench.config.scores import heading
 
 
 def headlines(evidence: Evidence) -> list[tuple[str, str]]:
     """Each question that a reader brings, with its answer."""
     rows = [summary.rows for summary in evidence.summaries]
-    statuses = pd.concat(rows)["status"].value_counts().items() if rows else []
     gate = evidence.gate
     return [
         ("Is the difference real?", _differences(evidence.comparison)),
         ("Does it match the paper?", _reproduction(evidence.beside)),
         ("Did anything break?", gate if isinstance(gate, str) else f"{gate.table().title}. {gate.table().notes[0]}"),
-        ("How did the runs end?", ", ".join(f"{count} {status}" for status, count in statuses) or "There are none."),
+        ("How did the runs end?", tally(pd.concat(rows)["status"]) if rows else "There are none."),
     ]
 
 
@@ -39,8 +39,7 @@ def _reproduction(beside: pd.DataFrame) -> str:
     declared = beside[beside["declared"].astype(bool)]
     if declared.empty:
         return "Not comparable: these runs follow no source's recipe. Published scores are shown for context only."
-    counts = declared["verdict"].value_counts()
-    return f"Of {len(declared)} published scores: {', '.join(f'{n} {verdict}' for verdict, n in counts.items())}."
+    return f"Of {len(declared)} published scores: {tally(declared['verdict'])}."
 
 
 def claims_overview(claims: list[JudgedClaim], summaries: list[Summary]) -> Table:

@@ -9,17 +9,16 @@ import pandas as pd
 
 from dmlbench.analysis.plots.style import save_plot, styles_of
 from dmlbench.analysis.plots.sweeps import draw_trials
-from dmlbench.config.cells import dataset_name
+from dmlbench.config.datasets import dataset_name
 from dmlbench.config.settings import FOLDS, Count, Method, Strict
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.suite import Seeds
 from dmlbench.errors import InputError, require_extra
-from dmlbench.files import write_text
+from dmlbench.files import write_table, write_text
 from dmlbench.harness.executor import Executor
 from dmlbench.harness.grid import output_path
 from dmlbench.harness.selection import Selection, select
 from dmlbench.store.folder import OutputFolder
-from dmlbench.store.results import write_table
 
 require_extra("optuna", "tune")
 require_extra("tomli_w", "tune")

@@ -8,9 +8,10 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 
 from dmlbench.config.cells import Cell
 from dmlbench.config.settings import Method, Settings
+from dmlbench.config.spec import SUPPLIED
 from dmlbench.errors import InputError, unknown
 from dmlbench.harness.loss_needs import has_parameters, varies_with
-from dmlbench.losses.plugins.building import SUPPLIED, definition_of, parameters_of
+from dmlbench.losses.plugins.building import definition_of, parameters_of
 from dmlbench.losses.plugins.importing import running
 
 # Each rate is searched from the suite's over this factor, to the suite's times it.

@@ -13,7 +13,8 @@ import optuna
 import pandas as pd
 from optuna.distributions import BaseDistribution, FloatDistribution
 
-from dmlbench.config.cells import Cell, dataset_name, variant
+from dmlbench.config.cells import Cell, variant
+from dmlbench.config.datasets import dataset_name
 from dmlbench.config.settings import FOLDS, Settings
 from dmlbench.harness.tuning.space import Space
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import tomli_w
 
-from dmlbench.config.cells import dataset_name
-from dmlbench.config.settings import Settings, overlay, replaced_by
+from dmlbench.config.datasets import dataset_name, split_dataset
+from dmlbench.config.settings import Settings, overlay, replaced_by, weights_kind
 from dmlbench.config.spec import LossSpec, spec_text
 from dmlbench.files import digest, user_path
 from dmlbench.harness.selection import Selection
@@ -64,7 +64,7 @@ def _without(table: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]
 def _written(settings: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null, and the tuned suite is for the test classes."""
     kept = {key: value for key, value in settings.items() if value is not None and key not in ("split", "fold")}
-    if kept.get("weights", "random") not in ("pretrained", "random"):
+    if "weights" in kept and weights_kind(kept["weights"]) == "file":
         kept["weights"] = str(user_path(kept["weights"]).absolute())
     return kept
 
@@ -81,5 +81,5 @@ def _absolute(loss: LossSpec) -> str:
 
 
 def _absolute_dataset(entry: str) -> str:
-    name, _, path = (part.strip() for part in entry.partition("="))
+    name, path = split_dataset(entry)
     return f"{name}={user_path(path).absolute()}" if path else name

@@ -8,11 +8,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from dmlbench import losses
-from dmlbench.config.spec import LossSpec
+from dmlbench.config.spec import SUPPLIED, LossSpec
 from dmlbench.losses.plugins.importing import load
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-SUPPLIED = ("num_classes", "dim", "embedding_size")
 
 
 class _Called(nn.Module):

@@ -13,18 +13,10 @@ from typing import Any
 
 from dmlbench.config.plugin import Source
 
-# Even when they are checkouts: these cannot be imported twice, and their versions are in every record.
-_NEVER_LOCAL = {
-    "__main__",
-    "cloudpickle",
-    "dmlbench",
-    "numpy",
-    "scipy",
-    "timm",
-    "torch",
-    "torchvision",
-    *sys.stdlib_module_names,
-}
+# Every record holds the versions of these.
+RECORDED = {"dmlbench", "numpy", "scipy", "timm", "torch", "torchvision", *sys.stdlib_module_names}
+# Even when they are checkouts, as they cannot be imported twice.
+_NEVER_LOCAL = {"__main__", "cloudpickle", *RECORDED}
 
 
 def local_source(name: str, search: Sequence[str], hooks: bool = False) -> Source | None:

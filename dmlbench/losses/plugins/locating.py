@@ -20,6 +20,7 @@ from dmlbench.errors import InputError
 from dmlbench.files import bytes_digest, digest, file_digest, user_path
 from dmlbench.losses.plugins.importing import explain, importable, load
 from dmlbench.losses.plugins.local import (
+    RECORDED,
     add_closure,
     add_module,
     has_relative_imports,
@@ -27,8 +28,6 @@ from dmlbench.losses.plugins.local import (
     noting_executed_files,
 )
 
-# A record holds the versions of these already.
-_RECORDED = {"dmlbench", "numpy", "scipy", "timm", "torch", "torchvision", *sys.stdlib_module_names}
 # cloudpickle gives each class a new random id.
 _CLASS_ID = re.compile(rb"\x8c [0-9a-f]{32}")
 
@@ -124,7 +123,7 @@ def _of_file(file: Path, folder: Path) -> Plugin:
         plugin = Plugin(".".join(file.relative_to(top.parent).with_suffix("").parts), roots=(str(top.parent), *roots))
         add_module(plugin.sources, plugin.module, plugin.roots)
         return plugin
-    taken = file.stem in _RECORDED or not file.stem.isidentifier()
+    taken = file.stem in RECORDED or not file.stem.isidentifier()
     name = "_dmlbench_plugin" if taken else file.stem
     return Plugin(name, roots=roots, sources={name: Source(str(file), text)})
 
@@ -132,7 +131,7 @@ def _of_file(file: Path, folder: Path) -> Plugin:
 def _fingerprinted(plugin: Plugin, own: list[str]) -> Plugin:
     others = add_closure(plugin.sources, plugin.roots)
     texts = {name: bytes_digest(source.text) for name, source in plugin.sources.items()}
-    versions = {name: _versions(name) for name in others - _RECORDED}
+    versions = {name: _versions(name) for name in others - RECORDED}
     ours = "dmlbench" in others or not plugin.sources
     return replace(plugin, ours=ours, fingerprint=digest([own, texts, versions]))
 
@@ -149,7 +148,7 @@ def _distributions() -> dict[str, list[str]]:
 def _package_digest(module: str) -> str:
     """Of an installed package's files, as one under development is installed again under the same version."""
     top = module.partition(".")[0]
-    if top in _RECORDED or (spec := find_spec(top)) is None:
+    if top in RECORDED or (spec := find_spec(top)) is None:
         return module
     files = [file for folder in spec.submodule_search_locations or [] for file in Path(folder).rglob("*.py")]
     return digest([module, [file_digest(file) for file in sorted(files) or [Path(spec.origin or "")]]])

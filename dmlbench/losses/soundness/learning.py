@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from dmlbench.config.settings import COLLAPSE_DISTANCE
 from dmlbench.losses.soundness.batches import DIM, Batch
 from dmlbench.losses.soundness.finding import Fault, Outcome
 from dmlbench.losses.soundness.subject import Subject, trained
@@ -11,8 +12,6 @@ from dmlbench.losses.soundness.subject import Subject, trained
 _CLASSES, _PER_CLASS, _STEPS, _RATE = 6, 4, 200, 0.05
 # Each class has an input of its own; the other inputs are louder, and pure noise.
 _QUIET, _LOUD, _LOUD_INPUTS = 0.1, 0.7, 6
-# As for a training run: the mean distance between normalised embeddings.
-_COLLAPSED = 0.01
 _LEAST_GAIN = 0.15
 
 
@@ -45,7 +44,7 @@ def learning(subject: Subject) -> Outcome:
     embeddings, last = held_out @ weights, "# The last batch of training."
     after, spread = _precision(embeddings, classes), float(torch.pdist(normalize(embeddings)).mean())
     scores = f"R-precision on a toy problem goes from {before:.0%} to {after:.0%} in {_STEPS} steps"
-    if spread < _COLLAPSED:
+    if spread < COLLAPSE_DISTANCE:
         raise Fault(f"collapses: training on a toy problem leaves a mean distance of {spread:.1e}", batch, last)
     if after < before + _LEAST_GAIN:
         raise Fault(f"does not learn: {scores}; is the loss constant, or its sign wrong?", batch, last)
