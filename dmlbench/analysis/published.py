@@ -26,30 +26,21 @@ def beside_published(summaries: list[Summary], statements: Statements) -> pd.Dat
     """A row per loss and published score, in fractions. `declared` says that the suite maps the one to the other."""
     published = published_rows(statements.own_rows)
     rows = [
-        row
-        for summary in summaries
-        for loss in summary.by_loss
-        for row in _rows(
-            summary, loss, statements, published[published["metric"].isin(summary.mean.columns)], published
-        )
+        row for summary in summaries for loss in summary.by_loss for row in _rows(summary, loss, statements, published)
     ]
     return pd.DataFrame(rows, columns=[*_COLUMNS, "declared", "verdict", "reason"])
 
 
-def _rows(
-    summary: Summary, loss: str, statements: Statements, measured: pd.DataFrame, published: pd.DataFrame
-) -> Iterator[list[Any]]:
+def _rows(summary: Summary, loss: str, statements: Statements, published: pd.DataFrame) -> Iterator[list[Any]]:
     runs = summary.by_loss[loss]
     recipes = [recipe for recipe in statements.recipes if (recipe.dataset, recipe.loss) == (summary.dataset, loss)]
     if recipes:
         # The untrained baseline has one name for every backbone.
         recipe = min(recipes, key=lambda one: (not _same_backbone(runs.iloc[0], one), len(_departures(runs, one))))
-        theirs = rows_of(recipe, published)
-        theirs = theirs[theirs["metric"].isin(summary.mean.columns)]
+        theirs, departures = rows_of(recipe, published), _departures(runs, recipe)
     else:
-        theirs = _namesakes(runs.iloc[0], measured[measured["dataset"] == summary.dataset.lower()])
-    departures = _departures(runs, recipe) if recipes else []
-    for row in theirs.to_dict("records"):
+        theirs, departures = _namesakes(runs.iloc[0], published[published["dataset"] == summary.dataset.lower()]), []
+    for row in theirs[theirs["metric"].isin(summary.mean.columns)].to_dict("records"):
         ours, our_sd = summary.mean[row["metric"]][loss], summary.spread[row["metric"]][loss]
         theirs_mean, their_sd = row["percent"] / 100, row["sd"] / 100
         reasons = _obstacles(summary, loss) + (departures if recipes else _contrasts(runs.iloc[0], row))

@@ -41,11 +41,11 @@ class Estimate:
             return 1.0
         return float(2 * stdtr(self.freedom, -abs(self.mean) / max(self.error, _ROUNDING)))
 
-    def detectable(self, tail: float, power: float = POWER) -> float:
-        """The true mean at which the estimate exceeds `margin(tail)` with a chance of `power`."""
+    def detectable(self, tail: float) -> float:
+        """The true mean at which the estimate exceeds `margin(tail)` with a chance of `POWER`."""
         if not self.freedom:
             return np.nan
-        return float(nctdtrinc(self.freedom, 1 - power, stdtrit(self.freedom, 1 - tail)) * self.error)
+        return float(nctdtrinc(self.freedom, 1 - POWER, stdtrit(self.freedom, 1 - tail)) * self.error)
 
 
 def holm(p: ArrayLike) -> NDArray[np.float64]:

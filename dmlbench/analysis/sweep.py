@@ -47,8 +47,8 @@ class Sweep:
 
 def sweep_of(summaries: list[Summary], key: str, metric: str) -> Sweep:
     everything = pd.concat(summary.rows for summary in summaries)
-    key, methods = key.removeprefix("loss."), []
-    metric, rows = known_metric(metric, everything), []
+    key, metric = key.removeprefix("loss."), known_metric(metric, everything)
+    rows, methods = [], []
     for summary in summaries:
         panel = _panel(summary, everything, key)
         for loss, runs in summary.by_loss.items():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from math import prod
 from typing import Any
 
 from dmlbench.config.datasets import dataset_name
@@ -55,7 +56,7 @@ def cells_of(
             # As the settings read them, so that 1e-3 and 0.001 are one variant.
             values |= {key: chosen.model_dump(mode="json")[key] for key in settings}
             cells.append(Cell(entry, variant(spec, values), chosen))
-    for key in {key for swept in sweeps for key in swept} - used:
+    for key in sorted({key for swept in sweeps for key in swept} - used):
         if key in Settings.model_fields:
             raise InputError(f"Sweeping {key} would change none of these losses.")
         raise InputError(
@@ -77,11 +78,9 @@ def variant(spec: LossSpec, values: Mapping[str, Any], remark: str = "") -> Loss
 
 
 def _combinations(sweep: Sweep, earlier: int) -> Iterator[dict[str, Any]]:
-    count = 1
     for key, values in sweep.items():
         if isinstance(values, str) or not isinstance(values, Sequence) or not values:
             raise InputError(f"The sweep of {key} must be a list of one value or more, not {values!r}.")
-        count *= len(values)
-    if earlier + count > MOST_CELLS:
+    if earlier + prod(map(len, sweep.values())) > MOST_CELLS:
         raise InputError(f"The sweep has over {MOST_CELLS:,} variants. Use fewer values, or `dmlbench tune`.")
     return (dict(zip(sweep, values, strict=True)) for values in product(*sweep.values()))

@@ -113,9 +113,9 @@ def _anchor_weights(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Wherever the table names a file of weights: as a setting, in its `sweep`, or `on` a dataset."""
 
     def anchored(key: str, value: Any) -> object:
-        if key == "sweep":
+        if key == "sweep" and isinstance(value, dict):
             return _anchor_weights(value, folder)
-        if key == "on":
+        if key == "on" and isinstance(value, dict):
             return {dataset: _anchor_weights(own, folder) for dataset, own in value.items()}
         if key == "weights" and isinstance(value, list):
             return [anchored(key, one) for one in value]

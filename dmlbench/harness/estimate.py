@@ -84,7 +84,8 @@ def _run_seconds(job: Job, device: str) -> float:
     else:
         if device == "cpu":
             rows = min(rows, max(2 * settings.per_class, _PROBE_PIXELS // settings.image_size**2))
-            rows += rows % 2 * (settings.sampler == "pairs")
+            if settings.sampler == "pairs":
+                rows += rows % 2
         inputs = torch.randint(256, (rows, settings.image_size, settings.image_size, task.channels)).byte()
     labels = torch.arange(rows) // settings.per_class % task.train_classes
     step = _seconds(partial(learner.train().step, 0, inputs, labels), device) if job.steps else 0

@@ -77,7 +77,7 @@ def worker_modules(job: Job) -> list[str]:
     """With all that they import, the code that a worker runs for this job."""
     if plugins := job.loss.plugins:
         # A plug-in may create any built-in loss by its name.
-        loss = [entry.module for entry in losses.REGISTRY.values()] * any(plugin.ours for plugin in plugins)
+        loss = [entry.module for entry in losses.REGISTRY.values()] if any(each.ours for each in plugins) else []
     else:
         loss = [] if job.loss.name == BASELINE else [losses.REGISTRY[job.loss.name].module]
     images = [type(job.caches[0]).__module__, job.task.parts[0].opener.__module__] if job.caches else []

@@ -88,7 +88,7 @@ class _Fused(torch.autograd.Function):
         # Normalising S instead of the rows spares a copy of the proxies. And lengths read from its diagonal
         # share its rounding, so that equal rows have s = 1 to within a few epsilons however wide they are.
         if proxies is None:
-            row_scales = column_scales = _scales(xp, 1 * matrix.diagonal(), loss.normalizes)
+            row_scales = column_scales = _scales(xp, xp.copy(matrix.diagonal()), loss.normalizes)
         else:
             x, p = xp.view(rows), xp.view(proxies)
             row_scales = _scales(xp, xp.row_dots(x, x), loss.normalizes)

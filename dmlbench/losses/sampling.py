@@ -60,7 +60,7 @@ def draw(pairs: Pairs, method: str, window: float) -> Triplets:
 
 def _inverse_density(xp: TorchArrays, s: Array, is_negative: Array, dim: int) -> Array:
     """Weights in proportion to d^(2 − dim) · (1 − d²/4)^((3 − dim)/2), where d² ∝ 1 − s and 1 − d²/4 ∝ 1 + s."""
-    s = xp.clip_(1 * s, xp.eps - 1, 1 - _LOWER_CUTOFF**2 / 2)
+    s = xp.clip_(xp.copy(s), xp.eps - 1, 1 - _LOWER_CUTOFF**2 / 2)
     logs = xp.log(1 - s) * ((2 - dim) / 2)
     logs += xp.log(1 + s) * ((3 - dim) / 2)
     logs = xp.where(is_negative, logs, FAR)

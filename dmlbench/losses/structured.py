@@ -22,8 +22,7 @@ class Structured(PairLoss):
         """The sum of the terms is Σ d(q,p) − Σ share(q,n) · d(q,n), as the ranks are locally constant."""
         xp, size = pairs.xp, len(pairs.matrix)
         d_pos = pairs.distance(pairs.split(padding=1, hole=FAR))
-        ranks = xp.floats(xp.arange(size) + 1)
-        weights = 1 / ranks if self.weighting == "reciprocal" else ranks / ranks
+        weights = 1 / xp.floats(xp.arange(size) + 1) if self.weighting == "reciprocal" else xp.zeros(size) + 1
         # Entry m is one over the total weight of the m nearest negatives.
         normalizers = xp.zeros(size + 1)
         normalizers[1:] = 1 / xp.running_sums(weights)

@@ -33,7 +33,7 @@ class SupCon(PairLoss):
 
         logits = pairs.split(padding=FAR, hole=FAR) / self.temperature
         terms = -(targets * logits).sum(0)
-        of_positives = log_sum_exp_(xp, 1 * logits, 0, other=FAR)
+        of_positives = log_sum_exp_(xp, xp.copy(logits), 0, other=FAR)
         of_all = xp.zeros(size)
         for rows, block in pairs.blocks():
             block *= 1 / self.temperature

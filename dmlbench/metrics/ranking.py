@@ -96,7 +96,8 @@ class Search:
 
     def __init__(self, similarity: Similarity, classes: Integers, queries: int, depth: int) -> None:
         self.similarity, self.classes, self.queries, self.depth = similarity, classes, queries, depth
-        self.first = queries % len(classes)
+        # The gallery's first row.
+        self.first = 0 if queries == len(classes) else queries
         gallery = classes[self.first :]
         self.starts = self.first + np.searchsorted(gallery, classes[:queries], "left")
         self.sizes = self.first + np.searchsorted(gallery, classes[:queries], "right") - self.starts

@@ -63,12 +63,10 @@ class Study:
 
     def rates(self, values: dict[str, Any]) -> dict[str, Any]:
         """The backbone's rate keeps its ratio to `lr`, unless it is fixed, or searched itself."""
-        rates, suites = (
-            {key: value for key, value in values.items() if key in Settings.model_fields},
-            self.cell.settings,
-        )
-        if suites.backbone_lr is not None and suites.lr and "lr" in rates and "backbone_lr" not in self._fixed:
-            rates.setdefault("backbone_lr", float(f"{suites.backbone_lr * rates['lr'] / suites.lr:.6g}"))
+        rates = {key: value for key, value in values.items() if key in Settings.model_fields}
+        given = self.cell.settings
+        if given.backbone_lr is not None and given.lr and "lr" in rates and "backbone_lr" not in self._fixed:
+            rates.setdefault("backbone_lr", float(f"{given.backbone_lr * rates['lr'] / given.lr:.6g}"))
         return rates
 
     def tell(self, trial: Trial, table: pd.DataFrame) -> None:

@@ -1,5 +1,6 @@
 """The same operations on views of CPU tensors, where a NumPy call costs a fraction of a torch call."""
 
+import math
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -32,6 +33,9 @@ class NumpyArrays(TorchArrays):
 
     def to_host(self, array: Array) -> Array:
         return array
+
+    def copy(self, array: Array) -> Array:
+        return array.copy("K")
 
     def floats(self, array: Array) -> Array:
         return np.asarray(array, self.float)
@@ -72,7 +76,7 @@ class NumpyArrays(TorchArrays):
         return array
 
     def zero_nans_(self, array: Array, witness: Scalar) -> None:
-        if witness != witness:
+        if math.isnan(witness):
             np.nan_to_num(array, copy=False)
 
     def divide(self, top: Array, bottom: Array, out: Array = None) -> Array:

@@ -39,6 +39,9 @@ class TorchArrays:
         """As a NumPy array. This alone waits for the device."""
         return array.cpu().numpy()
 
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
     def floats(self, array: Array) -> Array:
         return array.to(self.dtype)
 

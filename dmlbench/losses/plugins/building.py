@@ -101,4 +101,4 @@ def _inputs(function: Any) -> int:
         and leading[1].default in (inspect.Parameter.empty, None)
         and not any(each.name in SUPPLIED for each in leading)
     )
-    return 2 * is_loss
+    return 2 if is_loss else 0
