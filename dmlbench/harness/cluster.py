@@ -1,9 +1,10 @@
 """Workers on a Ray cluster. Each task hands its errand to a crew of one, so it runs just as it would locally."""
 
 import logging
+import os
 import pickle
 import socket
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, nullcontext
@@ -27,6 +28,8 @@ class Cluster:
     """The largest group of nodes that are alike, as another kind would give a run other bits."""
 
     def __init__(self, address: str, device: str, jobs: int | None) -> None:
+        # Under `uv run`, Ray would copy the working folder to every node, and build another environment there.
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
         self._ray = ray = require_extra("ray", "cluster")
         if device not in ("auto", "cpu", "cuda"):
             raise InputError("With --ray, the cluster assigns the GPUs. Use --device auto, cpu or cuda.")
@@ -85,7 +88,7 @@ class Cluster:
         self, errands: Iterable[Errand], on_progress: Callable[[float], None]
     ) -> Iterator[tuple[Errand, "Future[Any]"]]:
         """As `Crew.carry_out`. An errand whose worker or node dies is started again, and finds its checkpoint."""
-        waiting, busy = deque(errands), dict[Any, Errand]()
+        waiting, busy, retries = deque(errands), dict[Any, Errand](), Counter[Errand]()
         total, done = sum(errand.weight for errand in waiting), 0.0
         most_threads = max(node["Resources"]["CPU"] for node in self._nodes.values())
         if any(errand.threads > most_threads for errand in waiting):
@@ -99,9 +102,14 @@ class Cluster:
                 if not ended and not any(node["Alive"] and node["NodeID"] in self._nodes for node in self._ray.nodes()):
                     raise InputError("Every node that these runs were planned for is gone. Repeat the command.")
                 for task in ended:
-                    done += busy[task].weight
+                    errand, future = busy.pop(task), self._future(task)
+                    if self._died(future) and retries[errand] < _RETRIES:
+                        retries[errand] += 1
+                        waiting.appendleft(errand)
+                        continue
+                    done += errand.weight
                     on_progress(done / total)
-                    yield busy.pop(task), self._future(task)
+                    yield errand, future
         finally:
             for task in busy:
                 self._ray.cancel(task, force=True)
@@ -113,6 +121,7 @@ class Cluster:
         for task in silent:
             self._ray.cancel(task, force=True)
         futures = {node: self._future(task) for node, task in tasks.items() if task in answered}
+        futures = {node: future for node, future in futures.items() if not self._died(future)}
         self._nodes = {node: self._nodes[node] for node in futures}
         if not futures:
             raise InputError(f"No node of the Ray cluster was free for {_ANSWER_SECONDS} s. Try again when one is.")
@@ -130,11 +139,16 @@ class Cluster:
         task = self._ray.remote(_relay).options(
             num_cpus=errand.threads,
             num_gpus=gpus,
-            max_retries=_RETRIES,
-            retry_exceptions=[TerminatedWorkerError],
+            # With any other number, Ray repeats for ever a task that it has killed for memory.
+            max_retries=0,
             label_selector={"ray.io/node-id": f"in({','.join(nodes)})"},
         )
         return task.remote(sealed, "cuda:0" if gpus else "cpu", self.code)
+
+    def _died(self, future: "Future[Any]") -> bool:
+        of_ray = self._ray.exceptions
+        deaths = TerminatedWorkerError, of_ray.WorkerCrashedError, of_ray.NodeDiedError, of_ray.OutOfMemoryError
+        return isinstance(future.exception(), deaths)
 
     def _future(self, task: Any) -> "Future[Any]":
         future: Future[Any] = Future()
