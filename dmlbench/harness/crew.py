@@ -4,6 +4,7 @@ Runs never happen in the caller's process. A fresh one runs the source that was 
 caller's torch settings, and can crash without ending the grid.
 """
 
+import gc
 import os
 import signal
 import threading
@@ -19,10 +20,11 @@ from typing import Any, Self
 
 import loky
 import numpy as np
+import psutil
 
 from dmlbench.files import atomic
 from dmlbench.source import sources
-from dmlbench.startup import THREAD_VARIABLES, collect_garbage_rarely
+from dmlbench.startup import collect_garbage_rarely, worker_environment
 
 _ENVIRONMENT = {
     # cuBLAS repeats its bits only with a fixed workspace.
@@ -111,7 +113,10 @@ class Crew:
             if last.threads != errand.threads or last.guest not in ("", errand.guest):
                 self._dismiss(slot)
         if slot not in self._workers:
-            environment = _ENVIRONMENT | dict.fromkeys(THREAD_VARIABLES, str(errand.threads))
+            environment = _ENVIRONMENT | worker_environment(errand.threads)
+            if self._devices[slot] == "cpu":
+                # POT takes memory on any GPU that it can see.
+                environment["CUDA_VISIBLE_DEVICES"] = "-1"
             executor = loky.ProcessPoolExecutor(1, initializer=_start, initargs=(os.getpid(),), env=environment)
         else:
             executor = self._workers[slot][1]
@@ -132,7 +137,7 @@ def _timed_out(errand: Errand) -> "Future[Any]":
 
 def _start(parent: int) -> None:
     def end_with_parent() -> None:
-        while os.getppid() == parent:
+        while (living := psutil.Process().parent()) and living.pid == parent:
             time.sleep(_PARENT_LOOK_SECONDS)
         os._exit(1)
 
@@ -152,6 +157,9 @@ def _serve(errand: Errand, device: str, code: dict[str, str], shares_file: Path,
         if sources(code) != code:
             raise RuntimeError("dmlbench's source changed after this command began. Run the command again.")
         _verified.update(code)
+    # Frees what the last errand left in cycles. What survives is imports, which need not be searched again.
+    gc.collect()
+    gc.freeze()
     shares, began = np.memmap(shares_file, np.float64, "r+").reshape(2, -1)
     began[slot] = time.time()
     return errand.function(*errand.arguments, device, lambda share: shares.put(slot, share))

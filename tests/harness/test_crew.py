@@ -1,5 +1,7 @@
 import os
+import time
 
+import psutil
 import pytest
 
 from dmlbench.harness.crew import Crew, Errand
@@ -28,3 +30,18 @@ def test_a_worker_refuses_source_that_is_not_what_was_hashed():
         [(_, future)] = crew.carry_out([Errand(double, (1,))], lambda share: None)
     with pytest.raises(RuntimeError, match="source changed"):
         future.result()
+
+
+def grow(megabytes, device, report):
+    grow.kept = b"x" * (megabytes << 20)
+    time.sleep(1.1 if megabytes else 0)  # loky looks at a worker's memory once a second.
+    return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+
+def test_a_cpu_worker_sees_no_gpu_outlives_its_growth_and_ends_without_pgrep(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with Crew(["cpu"], 1, {}) as crew:
+        ended = crew.carry_out([Errand(grow, (size,)) for size in (0, 350, 0)], lambda share: None)
+        [(worker, gpus)] = {future.result() for _, future in ended}
+    assert gpus == "-1"
+    assert not psutil.pid_exists(worker)

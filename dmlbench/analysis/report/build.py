@@ -14,7 +14,7 @@ from dmlbench.analysis.report.sections import sections
 from dmlbench.analysis.table import Table
 from dmlbench.errors import InputError
 from dmlbench.files import user_path, write_text
-from dmlbench.startup import THREAD_VARIABLES, collect_garbage_rarely
+from dmlbench.startup import collect_garbage_rarely, worker_environment
 
 PAGE = "report.html"
 _SIGNATURE = b'<meta name="generator" content="dmlbench">'
@@ -87,8 +87,7 @@ def _draw(plots: list[Plot], assets: Path) -> None:
     """In processes, as drawing holds the GIL. t-SNE, the slowest, goes first."""
     ordered = sorted(plots, key=lambda plot: not plot.name.startswith("tsne"))
     workers = max(1, min(loky.cpu_count(), len(plots)))
-    environment = dict.fromkeys(THREAD_VARIABLES, "1")
-    with loky.ProcessPoolExecutor(workers, initializer=collect_garbage_rarely, env=environment) as pool:
+    with loky.ProcessPoolExecutor(workers, initializer=collect_garbage_rarely, env=worker_environment(1)) as pool:
         files = ([assets.absolute() / f"{plot.name}.{kind}" for kind in ("png", "pdf")] for plot in ordered)
         for future in [pool.submit(save_plot, plot.draw, *own) for plot, own in zip(ordered, files, strict=True)]:
             future.result()
