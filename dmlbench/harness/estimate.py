@@ -68,7 +68,7 @@ def _time_image(job: Job, device: str, report: Report) -> float:
 
 
 def _time_run(job: Job, device: str, report: Report) -> float:
-    make_repeatable(device, strict=job.loss.plugin is None)
+    make_repeatable(device)
     with running(job.loss):
         return _run_seconds(job, device)
 

@@ -1,6 +1,8 @@
 """Devices, the precision that suits them, and the switches that make their results repeat."""
 
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -41,12 +43,27 @@ def choose_precision(wanted: str, device: str) -> str:
     return "bfloat16" if native else "float32"
 
 
-def make_repeatable(device: str, strict: bool = True) -> None:
-    """Changes the whole process, so only workers call it. Unless `strict`, what cannot repeat only warns."""
+def make_repeatable(device: str) -> None:
+    """Changes the whole process, so only workers call it."""
     # The same as use_deterministic_algorithms(True), without importing the compiler.
-    torch.set_deterministic_debug_mode("error" if strict else "warn")
+    torch.set_deterministic_debug_mode("error")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     if device != "cpu":
         torch.cuda.set_device(device)
         # By default cuDNN rounds float32 convolutions to 10 bits, and the record would be untrue.
         torch.backends.cudnn.allow_tf32 = False
+
+
+@contextmanager
+def lenient_with_loss(embeddings: torch.Tensor) -> Iterator[None]:
+    """An operation that cannot repeat only warns, until the gradient is back at `embeddings`.
+
+    The network stays strict, as torch's attention kernels choose their repeatable gradient only then.
+    """
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("warn" if mode else "default")
+    embeddings.register_hook(lambda _: torch.set_deterministic_debug_mode(mode))
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)

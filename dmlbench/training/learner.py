@@ -2,11 +2,12 @@
 
 import inspect
 import random
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from dmlbench.config.spec import BASELINE
@@ -16,6 +17,7 @@ from dmlbench.models.embedder import Embedder
 from dmlbench.models.parts import build_backbone, build_head
 from dmlbench.streams import stream
 from dmlbench.training.adam import Adam
+from dmlbench.training.hardware import lenient_with_loss
 from dmlbench.training.job import Job
 from dmlbench.training.loss_state import (
     containers,
@@ -59,11 +61,17 @@ class Learner(nn.Module):
         settings = self.job.settings
         drops = sum(step >= epoch * self.job.steps_per_epoch for epoch in settings.lr_drop_epochs)
         self._reseed("step", step)
+        embeddings = self.model(inputs.to(self.device))
+        with lenient_with_loss(embeddings) if self.job.loss.plugin else nullcontext():
+            value = self._loss_and_gradients(step, embeddings, labels)
+        for optimiser in self._optimisers:
+            optimiser.step(settings.lr_drop**drops)
+        return value
+
+    def _loss_and_gradients(self, step: int, embeddings: Tensor, labels: Tensor) -> Tensor:
         listed = {"pairs": torch.arange(len(labels)).view(-1, 2)} if self._takes_pairs else {}
         # The built-in losses read labels on the CPU, which spares a GPU a wait.
-        value = self.loss(
-            self.model(inputs.to(self.device)), labels.to(self.device) if self.job.loss.plugin else labels, **listed
-        )
+        value = self.loss(embeddings, labels.to(self.device) if self.job.loss.plugin else labels, **listed)
         if not isinstance(value, Tensor) or value.numel() != 1:
             got = f"shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
             raise TypeError(f"A loss must return one number as a tensor, and this one returned {got}.")
@@ -74,8 +82,6 @@ class Learner(nn.Module):
             value.backward()
         elif value != 0:
             raise RuntimeError("The loss has no gradient. Compute it from the embeddings with torch, without detach.")
-        for optimiser in self._optimisers:
-            optimiser.step(settings.lr_drop**drops)
         return value.detach()
 
     def keep_if_best(self, score: float, steps_done: int) -> None:
@@ -105,7 +111,8 @@ class Learner(nn.Module):
 
     def load_checkpoint(self, file: Path) -> Tensor:
         """Restore the state, and return the loss curve so far."""
-        saved = load_file(file)
+        # Not mapped, as the next checkpoint replaces this file.
+        saved = load(file.read_bytes())
         for name, tensor in self._changing().items():
             tensor.copy_(saved[name])
         restore_held_state(self.loss, saved, self.device)

@@ -44,7 +44,7 @@ class Outcome:
 
 def run_job(job: Job, folder: Path, device: str, report: Callable[[float], None]) -> Outcome:
     """Continue from the checkpoint in `folder` if there is one. `report` is told the share of steps done."""
-    make_repeatable(device, strict=job.loss.plugin is None)
+    make_repeatable(device)
     started = time.perf_counter()
     inputs = Inputs(job)
     learner = Learner(job, device, inputs.plain(job.task.train[:1]).shape[1] if job.on_features else 0)
