@@ -45,7 +45,10 @@ class Backbone(nn.Module):
             mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
         self.register_buffer("mean", 255 * torch.tensor(mean), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(std), persistent=False)
-        self.network.to(memory_format=torch.channels_last)
+        # Module.to would try this on tensors of five dimensions too, and fail.
+        for tensor in (*self.network.parameters(), *self.network.buffers()):
+            if tensor.ndim == 4:
+                tensor.data = tensor.data.to(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

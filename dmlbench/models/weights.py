@@ -80,7 +80,9 @@ def _key_faults(name: str, stored: set[str]) -> list[str]:
     import timm
 
     needed = timm.create_model(name, num_classes=0).state_dict().keys()
-    allowed = timm.create_model(name).state_dict().keys()
+    whole = timm.create_model(name)
+    # The hub's older files hold buffers that timm now computes.
+    allowed = whole.state_dict().keys() | dict(whole.named_buffers()).keys()
     missing = sorted(key for key in needed - stored if not key.endswith("num_batches_tracked"))
     kinds = {"missing": missing, "unknown": sorted(stored - allowed - needed)}
     return [f"{len(keys)} {kind}, such as {keys[0]}" for kind, keys in kinds.items() if keys]

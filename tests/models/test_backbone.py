@@ -81,3 +81,16 @@ def test_weights_that_are_cut_short_are_fetched_again_and_no_network_is_one_clea
         huggingface_hub, "hf_hub_download", lambda *_, force_download: force_download and tiny_resnet["weights"]
     )
     assert resolve_backbone("resnet18.tv_in1k", "pretrained", 3, 32).file == tiny_resnet["weights"]
+
+
+def test_weights_of_five_dimensions_are_no_obstacle():
+    backbone = Backbone(resolve_backbone("lambda_resnet26t", "random", 3, 32), "float32")
+    assert backbone(torch.zeros(2, 32, 32, 3, dtype=torch.uint8)).shape == (2, backbone.width)
+
+
+def test_a_checkpoint_may_hold_buffers_that_timm_now_computes(tmp_path):
+    model = timm.create_model(name := "swin_tiny_patch4_window7_224.ms_in1k")
+    keys = model.state_dict().keys() | dict(model.named_buffers()).keys()
+    assert len(keys) > len(model.state_dict())
+    save_file({key: torch.zeros(1) for key in keys}, file := tmp_path / "hub.safetensors")
+    assert resolve_backbone(name, str(file), 3, 224).file == str(file)
