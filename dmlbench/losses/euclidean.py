@@ -30,7 +30,7 @@ class EuclideanLoss(PairLoss):
 
     def value_and_slope(self, pairs: Pairs) -> tuple[Scalar, Scalar]:
         xp, matrix = pairs.xp, pairs.matrix
-        squares = 1 * matrix.diagonal()
+        squares = xp.copy(matrix.diagonal())
         for rows, block in pairs.blocks():
             both = squares[rows, None] + squares
             block *= -2

@@ -9,8 +9,8 @@ from dmlbench.losses.core import PairLoss, SearchSpace
 from dmlbench.losses.pairs import FAR, Pairs
 from dmlbench.losses.transport import costliest_assignment, costliest_entropic_plan
 
-# Far below this, cost / entropy has no digits left for the plan, even in float64.
-LEAST_ENTROPY = 1e-6
+# Below this, Sinkhorn's iterations end before the plan has its marginals.
+LEAST_ENTROPY = 1e-3
 
 
 class OTContrastive(PairLoss):

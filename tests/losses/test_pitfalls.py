@@ -11,6 +11,7 @@ import torch
 
 from dmlbench.errors import InputError
 from dmlbench.losses import create
+from dmlbench.losses.ot_contrastive import LEAST_ENTROPY
 from dmlbench.losses.transport import costliest_entropic_plan
 from tests.losses.support import Variant, assert_same, clustered, outputs
 
@@ -115,6 +116,11 @@ def test_labels_are_not_cast_to_float(route):
 def test_sinkhorn_does_not_underflow(entropy, dtype):
     plan = costliest_entropic_plan(np.array([[1, 2], [2, 1]], dtype), entropy)
     np.testing.assert_allclose(plan, [[0, 0.5], [0.5, 0]], atol=1e-6)
+
+
+def test_the_least_entropy_still_gives_a_transport_plan():
+    plan = costliest_entropic_plan(np.random.default_rng(0).uniform(0, 2, (64, 64)), LEAST_ENTROPY)
+    np.testing.assert_allclose([plan.sum(0), plan.sum(1)], 1 / 64, rtol=0.02)
 
 
 @PROXY_LOSSES
