@@ -12,6 +12,7 @@ _LIBRARIES = ("torch", "torchvision", "timm", "numpy", "scipy", "pot", "pillow",
 # These pick other numerical kernels, which round differently.
 _KERNEL_SWITCHES = (
     "ATEN_CPU_CAPABILITY",
+    "DNNL_MAX_CPU_ISA",
     "MKL_CBWR",
     "MKL_ENABLE_INSTRUCTIONS",
     "ONEDNN_MAX_CPU_ISA",

@@ -8,13 +8,14 @@ from pathlib import Path
 import pandas as pd
 from PIL import Image
 
+from dmlbench.config.datasets import split_dataset
 from dmlbench.config.spec import BASELINE
 from dmlbench.data.load import load_task, parse_dataset
 from dmlbench.data.task import Task
 from dmlbench.errors import InputError, unknown
-from dmlbench.store.folder import OutputFolder
+from dmlbench.store.folder import RECORDS, OutputFolder
 from dmlbench.store.lookup import find_run
-from dmlbench.store.results import load_results, results_file
+from dmlbench.store.results import SCORED_STATUSES, load_results, results_file
 
 PREFERRED_LOSS = "structured"
 
@@ -49,7 +50,7 @@ def open_datasets(folder: Path, chosen: Sequence[str], warn: Callable[[str], Non
         name, protocol = str(name), str(protocol)
         if places and name not in places:
             continue
-        kept = runs[[(output.path / "records" / Path(run).name).is_dir() for run in runs.get("run", runs["loss"])]]
+        kept = runs[[(output.path / RECORDS / Path(run).name).is_dir() for run in runs.get("run", runs["loss"])]]
         firsts = (kept if len(kept) else runs).drop_duplicates("loss")
         seeds = dict(zip(firsts["loss"], firsts["seed"].tolist(), strict=True))
         try:
@@ -75,7 +76,7 @@ def _servable(folder: Path) -> pd.DataFrame:
     rows = load_results(folder)
     # As in `find_run`, a stale run counts only if its loss has no other.
     rows = rows[rows["stale"] == rows.groupby(["dataset", "protocol", "loss"])["stale"].transform("min")]
-    rows = rows[rows["status"].isin(("ok", "collapsed"))]
+    rows = rows[rows["status"].isin(SCORED_STATUSES)]
     if rows.empty:
         raise InputError(f"Every run in {folder} failed or diverged, so there is no model to serve.")
     demerits = {
@@ -92,7 +93,7 @@ def _servable(folder: Path) -> pd.DataFrame:
 def _places(chosen: Sequence[str], known: list[str]) -> dict[str, Path | None]:
     places = {}
     for entry in chosen:
-        name, _, path = (part.strip() for part in entry.partition("="))
+        name, path = split_dataset(entry)
         if name not in known:
             raise unknown("dataset", name, known)
         places[name] = parse_dataset(entry)[1] if path else None

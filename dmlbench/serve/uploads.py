@@ -3,7 +3,6 @@
 import asyncio
 import io
 from contextlib import suppress
-from tempfile import NamedTemporaryFile
 
 from fastapi import HTTPException
 from PIL import Image
@@ -26,10 +25,7 @@ def decode(content: bytes) -> Image.Image:
                 raise HTTPException(413, _TOO_MANY_PIXELS)
             if max(header.size) > LONGEST_SHAPE * min(header.size):
                 raise HTTPException(400, f"One side of the image is more than {LONGEST_SHAPE} times the other.")
-        with NamedTemporaryFile() as file:
-            file.write(content)
-            file.flush()
-            return open_photo(file.name)
+        return open_photo(io.BytesIO(content))
     except Image.DecompressionBombError:
         raise HTTPException(413, _TOO_MANY_PIXELS) from None
     except (OSError, ValueError, RuntimeError):

@@ -93,6 +93,7 @@ def test_a_plug_ins_space_comes_from_the_suite_and_the_tuned_file_gives_each_dat
         ("space = { dim = [8, 64] }", {}, "part of the protocol"),
         ("space = { margin = [1, 2, 3] }", {}, r"Write \[low, high\]"),
         ("space = { margin = [0.0, 1.0, 'log'] }", {}, "is not valid"),
+        ("space = { margin = [0.0, inf] }", {}, "must be finite"),
         ("sweep = { margin = [1] }", {}, "cannot take a sweep"),
     ],
 )

@@ -1,6 +1,7 @@
 """Decodes a user's image as a viewer shows it. The benchmarks' images are decoded as their papers' code does."""
 
 import struct
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,7 +19,7 @@ MOST_PIXELS = 178_956_970
 LONGEST_SHAPE = 100
 
 
-def open_photo(path: str) -> Image.Image:
+def open_photo(path: str | BinaryIO) -> Image.Image:
     """Upright, in 8-bit RGB, and on white where it is transparent."""
     try:
         with Image.open(path, formats=_FORMATS) as image:

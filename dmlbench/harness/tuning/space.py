@@ -1,5 +1,6 @@
 """What is searched for one loss: its learning rates, and the arguments that it declares."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,8 @@ def _distribution(subject: str, span: object, fractional: bool) -> BaseDistribut
             case [int(low), int(high), *scale] if scale in ([], ["log"]) and not fractional:
                 return IntDistribution(low, high, log=bool(scale))
             case [int(low) | float(low), int(high) | float(high), *scale] if scale in ([], ["log"]):
+                if not math.isfinite(high - low):
+                    raise ValueError("its bounds must be finite.")
                 return FloatDistribution(low, high, log=bool(scale))
     except ValueError as fault:
         raise InputError(f"{subject} is not valid: {fault}") from None
