@@ -11,6 +11,7 @@ COMPARE_EXAMPLES = """\b
 Examples:
   dmlbench compare runs/quick --baseline triplet
   dmlbench compare runs/quick --baseline contrastive --metric map@r
+  dmlbench run --loss triplet --sweep margin=0.05,0.1,0.2
   dmlbench compare runs/quick --by margin
   dmlbench compare runs/frozen --claims
 """

@@ -11,6 +11,7 @@ from dmlbench.errors import InputError
 
 DATA_EXAMPLES = """\b
 Examples:
+  dmlbench data glyphs
   dmlbench data cub200
   dmlbench data inshop=~/data/inshop
   dmlbench data shoes=~/shoes/images.csv

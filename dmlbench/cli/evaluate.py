@@ -13,7 +13,7 @@ from dmlbench.errors import InputError, unknown
 
 EVALUATE_EXAMPLES = """\b
 Examples:
-  dmlbench evaluate embeddings.npz
+  dmlbench evaluate runs/quick/records/glyphs-triplet-seed0-*/embeddings.npz
   dmlbench evaluate embeddings.npy --labels labels.txt --k 1,10,100 --no-nmi
   dmlbench evaluate queries.csv --gallery gallery.csv --json
 """

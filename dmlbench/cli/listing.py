@@ -5,6 +5,11 @@ from dmlbench.config.spec import BASELINE
 from dmlbench.data.catalog import CATALOG
 from dmlbench.losses import REGISTRY
 
+LIST_EXAMPLES = """\b
+Examples:
+  dmlbench list
+"""
+
 
 def list_command() -> None:
     """List the suites, datasets and losses."""

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from dmlbench.errors import InputError
 
-SuiteName = Annotated[str, Argument(metavar="[SUITE]", help="A bundled suite, or a TOML file.")]
+SuiteName = Annotated[str, Argument(metavar="SUITE", help="A name from `dmlbench list`, or a TOML file.")]
 Datasets = Annotated[list[str] | None, Option(metavar="NAME[=PATH]", help="Replaces the suite's datasets. Repeatable.")]
 Losses = Annotated[
     list[str] | None, Option(metavar="SPEC", help="A name, or file.py:Class. Replaces the suite's losses. Repeatable.")

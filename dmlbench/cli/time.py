@@ -9,6 +9,7 @@ from dmlbench.cli import options
 
 TIME_EXAMPLES = """\b
 Examples:
+  dmlbench time --loss triplet --batch 128 --dim 128
   dmlbench time
   dmlbench time --loss 'triplet(mining=semihard)' --batch 100,400,1600 --dim 256 --per-class ragged
 """

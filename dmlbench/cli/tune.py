@@ -11,6 +11,7 @@ from dmlbench.cli import options
 
 TUNE_EXAMPLES = """\b
 Examples:
+  dmlbench tune --loss triplet --trials 3 --folds 1
   dmlbench tune --loss mine.py:MyLoss --loss multi_similarity --trials 12 --folds 2
   dmlbench run runs/quick-tune/tuned.toml
 """

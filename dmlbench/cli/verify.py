@@ -10,6 +10,7 @@ from dmlbench.cli import options
 
 VERIFY_EXAMPLES = """\b
 Examples:
+  dmlbench verify triplet
   dmlbench verify 'mine.py:MyLoss(scale=16)'
   dmlbench verify pytorch_metric_learning.losses:TripletMarginLoss --miner pytorch_metric_learning.miners:BatchHardMiner
 """
