@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from dmlbench.cli.options import suggest_folder
 from dmlbench.errors import InputError
+from dmlbench.files import user_path
 
 CHECK_EXAMPLES = """\b
 Examples:
@@ -17,15 +19,21 @@ Examples:
 
 
 def check_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run` or `time`.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", callback=suggest_folder, help="The --out folder of `run` or `time`.")
+    ],
     against: Annotated[
         Path | None, Option(metavar="DIR", help="The reference. [default: the suite's bundled one]")
     ] = None,
     dataset: Annotated[list[str] | None, Option(metavar="NAME", help="Gate only this dataset. Repeatable.")] = None,
     loss: Annotated[list[str] | None, Option(metavar="LOSS", help="Gate only this loss. Repeatable.")] = None,
     accept: Annotated[bool, Option("--accept", help="Write DIR's tables into the --against folder.")] = False,
-    markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write the findings as Markdown.")] = None,
-    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the findings as JUnit XML.")] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Also write the findings as Markdown.")
+    ] = None,
+    junit: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Also write the findings as JUnit XML.")
+    ] = None,
 ) -> None:
     """Fail if scores or kernel times are worse than a reference's."""
     from dmlbench.analysis.gate import check as gate
@@ -35,6 +43,8 @@ def check_command(
             raise InputError("--accept takes --against DIR, where the reference is to be kept, and no other option.")
         print(f"Accepted as the reference. Wrote {', '.join(map(str, gate.accept(folder, against)))}")
         return
+    if against is not None and not user_path(against).exists():
+        raise InputError(f"There is no reference {against}. To make it from {folder}, use --against with --accept.")
     if tables := [file for file in (markdown, junit) if file and file.suffix == ".csv"]:
         raise InputError(f"{tables[0]} would get Markdown or XML in place of a table. Choose another name.")
     verdict = gate.check(folder, against, datasets=dataset, losses=loss)

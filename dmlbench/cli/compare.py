@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dmlbench.cli.options import suggest_folder
 from dmlbench.errors import InputError
 
 COMPARE_EXAMPLES = """\b
@@ -18,7 +19,9 @@ Examples:
 
 
 def compare_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run`, or a results.csv.")],
+    folder: Annotated[
+        Path, Argument(metavar="DIR", callback=suggest_folder, help="The --out folder of `run`, or a results.csv.")
+    ],
     baseline: Annotated[str | None, Option(metavar="LOSS", help="What every other loss is compared with.")] = None,
     metric: Annotated[str, Option(metavar="NAME", help="The one score that is tested.")] = "recall@1",
     by: Annotated[str | None, Option(metavar="KEY", help="Plot the score against this setting or argument.")] = None,

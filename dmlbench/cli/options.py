@@ -4,17 +4,43 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from dmlbench.errors import InputError
+from dmlbench.losses import REGISTRY
 
-SuiteName = Annotated[str, Argument(metavar="SUITE", help="A name from `dmlbench list`, or a TOML file.")]
+
+def _refuse_stray_value(suite: str) -> str:
+    """A value that has lost its option, as in `--seeds 0 1`, arrives in the suite's place."""
+    if Path(suite).exists() or suite.endswith(".toml"):
+        return suite
+    if re.fullmatch(r"[\d,]+", suite):
+        raise InputError(f"{suite!r} is not a suite. Join seeds by commas, with no spaces: --seeds 0,1,2.")
+    if suite.partition("(")[0] in REGISTRY or ":" in suite:
+        raise InputError(f"{suite!r} is not a suite. Give each loss a --loss of its own.")
+    if "=" in suite:
+        raise InputError(f"{suite!r} is not a suite. Give each KEY=VALUE a --set, --sweep or --dataset of its own.")
+    return suite
+
+
+def suggest_folder(folder: Path) -> Path:
+    """`run` takes a suite's name, and so one is easily given where its folder belongs."""
+    if not folder.exists() and (likely := "runs" / folder).is_dir():
+        raise InputError(f"There is no folder {folder}. Did you mean {likely}?")
+    return folder
+
+
+SuiteName = Annotated[
+    str, Argument(metavar="SUITE", callback=_refuse_stray_value, help="A name from `dmlbench list`, or a TOML file.")
+]
 Datasets = Annotated[list[str] | None, Option(metavar="NAME[=PATH]", help="Replaces the suite's datasets. Repeatable.")]
 Losses = Annotated[
-    list[str] | None, Option(metavar="SPEC", help="A name, or file.py:Class. Replaces the suite's losses. Repeatable.")
+    list[str] | None,
+    Option(metavar="SPEC", help="A name, 'name(key=value)' or file.py:Class. Replaces the suite's losses. Repeatable."),
 ]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Overrides a setting. Repeatable.")]
 Miner = Annotated[str | None, Option(metavar="SPEC", help="A miner for the plug-in losses, as module:Class.")]

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dmlbench.cli.options import suggest_folder
+
 REPORT_EXAMPLES = """\b
 Examples:
   dmlbench report runs/quick
@@ -13,7 +15,10 @@ Examples:
 
 
 def report_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run` or `time`, or a results.csv.")],
+    folder: Annotated[
+        Path,
+        Argument(metavar="DIR", callback=suggest_folder, help="The --out folder of `run` or `time`, or a results.csv."),
+    ],
     baseline: Annotated[
         str | None, Option(metavar="LOSS", help="For the paired differences. [default: contrastive, or the first]")
     ] = None,

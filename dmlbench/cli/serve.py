@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from dmlbench.cli.options import suggest_folder
 from dmlbench.errors import require_extra
 
 SERVE_EXAMPLES = """\b
@@ -16,7 +17,7 @@ Examples:
 
 
 def serve_command(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The --out folder of `run`.")],
+    folder: Annotated[Path, Argument(metavar="DIR", callback=suggest_folder, help="The --out folder of `run`.")],
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8000,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen. There is no login.")] = "127.0.0.1",
     dataset: Annotated[

@@ -1,5 +1,7 @@
 """dmlbench time"""
 
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -13,12 +15,13 @@ Examples:
   dmlbench time
   dmlbench time --loss 'triplet(mining=semihard)' --batch 100,400,1600 --dim 256 --per-class ragged
 """
+_BATCHES, _DIMS = ["32,128,512,2048"], ["128,512"]
 
 
 def time_command(
     loss: Annotated[list[str] | None, Option(metavar="SPEC", help="A loss to time. Repeatable. [default: all]")] = None,
-    batch: Annotated[str, Option(metavar="N,N", help="Batch sizes.")] = "32,128,512,2048",
-    dim: Annotated[str, Option(metavar="N,N", help="Widths of the embedding.")] = "128,512",
+    batch: Annotated[list[str], Option(metavar="N,N", help="Batch sizes.")] = _BATCHES,
+    dim: Annotated[list[str], Option(metavar="N,N", help="Widths of the embedding.")] = _DIMS,
     per_class: Annotated[str, Option(metavar="N|ragged", help="Rows of each class; ragged is 2 to 32.")] = "4",
     classes: Annotated[int, Option(metavar="N", help="Proxies of a proxy loss.")] = 1000,
     threads: Annotated[int, Option(metavar="N", help="CPU threads.")] = 1,
@@ -35,8 +38,8 @@ def time_command(
     rows = time_losses(
         loss or None,
         miner=miner,
-        batch=batch,
-        dim=dim,
+        batch=",".join(batch),
+        dim=",".join(dim),
         per_class=per_class,
         classes=classes,
         threads=threads,
@@ -47,6 +50,8 @@ def time_command(
     )
     if len(rows):
         print_timings(rows, out)
+    if peers and not find_spec("pytorch_metric_learning"):
+        print("To time pytorch-metric-learning's losses too: pip install 'dmlbench[pml]'", file=sys.stderr)
     if failures := rows.attrs["failures"]:
         print(*failures, sep="\n")
         raise Exit(1)

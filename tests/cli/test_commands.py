@@ -9,6 +9,7 @@ import pytest
 import dmlbench
 from dmlbench.cli import main
 from dmlbench.config.bundled import BUNDLED
+from dmlbench.store.bundled import BUNDLED_RESULTS
 
 COMMAND = [sys.executable, "-m", "dmlbench"]
 ONE_RUN = ["run", "--loss", "triplet", "--seeds", "0", "--split", "validation"]
@@ -81,6 +82,10 @@ def test_list_names_everything(command):
         ("--set per_class=1", "pairs of one class"),
         ("--set train=head", "needs a pretrained backbone"),
         ("--seeds a,b", "seeds = 'a'"),
+        ("--seeds 0 1 2", "--seeds 0,1,2"),
+        ("--loss triplet histogram(bins=9)", "a --loss of its own"),
+        ("mine.py:MyLoss", "a --loss of its own"),
+        ("--set steps=1 dim=8", "a --set, --sweep or --dataset of its own"),
         ("--seeds -1", "seeds = '-1'"),
         ("--split train", "'test' or 'validation'"),
         ("--jobs 0", "1 or more"),
@@ -97,6 +102,18 @@ def test_bad_input_exits_2_with_one_message_and_writes_nothing(command, tmp_path
     assert (status, out, error.count("Error")) == (2, "", 1)
     assert message in error
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["check", "compare", "report", "serve"])
+def test_a_suites_name_in_place_of_its_folder_is_pointed_to_the_folder(command, tmp_path, name):
+    (tmp_path / "runs/quick").mkdir(parents=True)
+    assert command(name, "quick") == (2, "", "Error: There is no folder quick. Did you mean runs/quick?\n")
+
+
+@pytest.mark.parametrize(("option", "message"), [("--against=reference", "--accept"), ("--junit=.", "is a directory")])
+def test_check_explains_a_missing_reference_and_a_folder_in_place_of_a_file(command, option, message):
+    status, out, error = command("check", BUNDLED_RESULTS / "quick", option)
+    assert (status, out, message in error) == (2, "", True)
 
 
 def test_a_dry_run_lists_the_runs_with_an_estimate(command):
@@ -151,6 +168,13 @@ def test_time_prints_fused_and_autograd_rows_in_one_table(command, tmp_path):
     assert ["triplet", "fused", "16", "8"] in starts
     assert ["pml:triplet", "autograd", "16", "8"] in starts
     assert (tmp_path / "runs/timings/timings.csv").exists()
+
+
+def test_time_takes_repeated_sizes_and_names_the_extra_that_its_peers_need(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pytorch_metric_learning", None)
+    status, out, error = command("time", "--loss=triplet", "--batch=8", "--batch=16", "--dim=4", "--seconds=0")
+    assert [line.split()[2] for line in out.splitlines() if line.startswith("triplet")] == ["8", "16"]
+    assert (status, "pip install 'dmlbench[pml]'" in error) == (0, True)
 
 
 def test_a_planted_wrong_gradient_fails_the_gate_until_it_is_accepted(command, tmp_path):
