@@ -18,6 +18,7 @@ def test_a_commands_help_is_plain_and_has_examples_that_parse(capsys, name):
     status, printed, _ = call(capsys, name, "--help")
     assert status == 0
     assert re.fullmatch(r"[ -~\n]*", printed)
+    assert "\\[" not in printed
     assert name in [command for _, command, *_ in examples(printed)]
     for program, command, *arguments in examples(printed):
         assert program == "dmlbench"
