@@ -44,7 +44,7 @@ def check_command(
         print(f"Accepted as the reference. Wrote {', '.join(map(str, gate.accept(folder, against)))}")
         return
     if against is not None and not user_path(against).exists():
-        raise InputError(f"There is no reference {against}. To make it from {folder}, use --against with --accept.")
+        raise InputError(f"There is no folder {against}. To make that reference from {folder}, add --accept.")
     if tables := [file for file in (markdown, junit) if file and file.suffix == ".csv"]:
         raise InputError(f"{tables[0]} would get Markdown or XML in place of a table. Choose another name.")
     verdict = gate.check(folder, against, datasets=dataset, losses=loss)
