@@ -2,8 +2,13 @@
 
 import atexit
 import gc
+import os
+import threading
+import time
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# Rare, as each look interrupts a kernel that is being timed.
+_PARENT_LOOK_SECONDS = 1
 
 
 def worker_environment(threads: int) -> dict[str, str]:
@@ -15,3 +20,15 @@ def collect_garbage_rarely() -> None:
     """Searching torch's many lasting objects for cycles slows both its import and the exit."""
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+def start_worker(parent: int) -> None:
+    import psutil  # Not at the top, where `dmlbench --help` would wait for it.
+
+    def end_with_parent() -> None:
+        while (living := psutil.Process().parent()) and living.pid == parent:
+            time.sleep(_PARENT_LOOK_SECONDS)
+        os._exit(1)
+
+    collect_garbage_rarely()
+    threading.Thread(target=end_with_parent, daemon=True).start()

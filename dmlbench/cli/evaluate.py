@@ -9,7 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dmlbench.errors import InputError, unknown
+from dmlbench.config.scores import heading
+from dmlbench.errors import InputError
 
 EVALUATE_EXAMPLES = """\b
 Examples:
@@ -17,7 +18,6 @@ Examples:
   dmlbench evaluate embeddings.npy --labels labels.txt --k 1,10,100 --no-nmi
   dmlbench evaluate queries.csv --gallery gallery.csv --json
 """
-_TITLES = {"nmi": "NMI", "map@r": "MAP@R", "r_precision": "R-precision"}
 _MOST_NAMES = 6
 
 
@@ -35,11 +35,10 @@ def evaluate_command(
     from dmlbench.data.saved.columns import numbered
     from dmlbench.data.saved.search import read_search
     from dmlbench.files import user_path
-    from dmlbench.metrics.scores import DISTANCES, evaluate
+    from dmlbench.metrics.scores import check_distance, evaluate
 
     cutoffs = _cutoffs(",".join(k or ["1,2,4,8"]))
-    if distance not in DISTANCES:
-        raise unknown("distance", distance, DISTANCES)
+    check_distance(distance)
     queries, others = read_search(
         user_path(file), *(path and user_path(path) for path in (labels, gallery, gallery_labels))
     )
@@ -57,7 +56,7 @@ def evaluate_command(
     columns = f" ({_some(queries.dimensions)})" if queries.dimensions else ""
     print(f"{scored:,} queries against {among}; {queries.rows.shape[1]:,} dimensions{columns}; {distance} distance")
     for name, score in scores.items():
-        print(f"{_TITLES.get(name, name.capitalize()):<13}{100 * score:6.2f}")
+        print(f"{heading(name):<13}{100 * score:6.2f}")
     print("Scores are in percent." + (f" Queries left out, as they have no match: {left_out:,}." if left_out else ""))
 
 

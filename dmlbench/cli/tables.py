@@ -10,7 +10,7 @@ from dmlbench.analysis.claims import judge
 from dmlbench.analysis.published import beside_published, published_table
 from dmlbench.analysis.summary import current_summaries, shown, summarise
 from dmlbench.analysis.sweep import sweep_of
-from dmlbench.analysis.table import Table, points
+from dmlbench.analysis.table import Table, points, tally
 from dmlbench.analysis.timings import timing_tables
 from dmlbench.errors import InputError
 from dmlbench.harness.progress import duration
@@ -78,7 +78,7 @@ def print_trials(trials: pd.DataFrame) -> None:
             continue
         best = own[own["best"]].iloc[0]
         values = ", ".join(f"{key}={shown(best[key])}" for key in trials.attrs["searched"][dataset, loss])
-        ended = ", ".join(f"{count} {status}" for status, count in own["status"].value_counts().items())
+        ended = tally(own["status"])
         rows.append([str(dataset), str(loss), points(own["map@r"].iloc[0]), points(best["map@r"]), ended, values])
     failed = trials[trials["status"] == "failed"].drop_duplicates("loss")
     notes = ["The best of many trials is optimistic: report the test classes."]

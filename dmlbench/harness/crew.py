@@ -7,7 +7,6 @@ caller's torch settings, and can crash without ending the grid.
 import gc
 import os
 import signal
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -20,11 +19,10 @@ from typing import Any, Self
 
 import loky
 import numpy as np
-import psutil
 
 from dmlbench.files import atomic
 from dmlbench.source import sources
-from dmlbench.startup import collect_garbage_rarely, worker_environment
+from dmlbench.startup import start_worker, worker_environment
 
 _ENVIRONMENT = {
     # cuBLAS repeats its bits only with a fixed workspace.
@@ -34,8 +32,6 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**32),
 }
 POLL_SECONDS = 0.25
-# Rare, as each look interrupts a kernel that is being timed.
-_PARENT_LOOK_SECONDS = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,15 +132,9 @@ def _timed_out(errand: Errand) -> "Future[Any]":
 
 
 def _start(parent: int) -> None:
-    def end_with_parent() -> None:
-        while (living := psutil.Process().parent()) and living.pid == parent:
-            time.sleep(_PARENT_LOOK_SECONDS)
-        os._exit(1)
-
-    collect_garbage_rarely()
+    start_worker(parent)
     # Ctrl-C reaches every process of the terminal. The parent answers it, by ending the workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 _verified: dict[str, str] = {}

@@ -61,7 +61,8 @@ class Resolver:
                 raise InputError(f"Name a miner with its module, as in pytorch_metric_learning.miners:{target}.")
             installed = installed_losses()
             if target not in installed.names:
-                raise unknown("loss", target, [*losses.REGISTRY, *sorted(installed.names)])
+                fault = unknown("loss", target, [*losses.REGISTRY, *sorted(installed.names)])
+                raise InputError(f"{fault} Name any other as file.py:Class or package.module:Class.")
             target = f"{installed[target].module}:{installed[target].attr}"
         return replace(spec, plugin=self._named(target, spec.folder))
 

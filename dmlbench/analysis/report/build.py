@@ -1,5 +1,6 @@
 """Writes a report: its page, and beside that each table and plot as files."""
 
+import os
 from base64 import b64encode
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dmlbench.analysis.report.sections import sections
 from dmlbench.analysis.table import Table
 from dmlbench.errors import InputError
 from dmlbench.files import user_path, write_text
-from dmlbench.startup import collect_garbage_rarely, worker_environment
+from dmlbench.startup import start_worker, worker_environment
 
 PAGE = "report.html"
 _SIGNATURE = b'<meta name="generator" content="dmlbench">'
@@ -87,7 +88,9 @@ def _draw(plots: list[Plot], assets: Path) -> None:
     """In processes, as drawing holds the GIL. t-SNE, the slowest, goes first."""
     ordered = sorted(plots, key=lambda plot: not plot.name.startswith("tsne"))
     workers = max(1, min(loky.cpu_count(), len(plots)))
-    with loky.ProcessPoolExecutor(workers, initializer=collect_garbage_rarely, env=worker_environment(1)) as pool:
+    with loky.ProcessPoolExecutor(
+        workers, initializer=start_worker, initargs=(os.getpid(),), env=worker_environment(1)
+    ) as pool:
         files = ([assets.absolute() / f"{plot.name}.{kind}" for kind in ("png", "pdf")] for plot in ordered)
         for future in [pool.submit(save_plot, plot.draw, *own) for plot, own in zip(ordered, files, strict=True)]:
             future.result()

@@ -54,8 +54,8 @@ def named_plugin(target: str, folder: str) -> Plugin:
             found = load(plugin)
             plugin = replace(plugin, roots=tuple(finder.roots))
         except (Exception, SystemExit) as fault:
-            extra = " The extra `pml` installs it." if where.startswith("pytorch_metric_learning") else ""
-            advice = extra if isinstance(fault, ModuleNotFoundError) and not find_spec(where.partition(".")[0]) else ""
+            lacks_pml = isinstance(fault, ModuleNotFoundError) and fault.name == "pytorch_metric_learning"
+            advice = ". Install dmlbench's extra: pip install 'dmlbench[pml]'" if lacks_pml else ""
             raise InputError(f"Cannot load {target}. {explain(fault, [plugin])}{advice}") from None
     if not callable(found):
         raise InputError(f"{target} is a {type(found).__name__}. Name a class or a function.")
