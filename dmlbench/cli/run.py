@@ -21,7 +21,7 @@ def run_command(
     suite: options.SuiteName = "quick",
     dataset: options.Datasets = None,
     loss: options.Losses = None,
-    seeds: Annotated[list[str] | None, Option(metavar="0,1,2", help="Replaces the suite's seeds.")] = None,
+    seeds: Annotated[list[str] | None, Option(metavar="0,1,2", help="Or 0-2. Replaces the suite's seeds.")] = None,
     assignments: options.Assignments = None,
     split: Annotated[
         str | None,

@@ -1,5 +1,6 @@
 """A suite: the datasets, losses and seeds of a grid, and the settings of each of its cells."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,18 @@ from dmlbench.config.settings import Natural, Settings, Strict, overlay, split_c
 from dmlbench.config.spec import LossSpec, parse_spec
 from dmlbench.config.statements import Claim, Names, Published, Recipe
 
-Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(split_commas)]
+
+def _split_seeds(value: object) -> object:
+    """In text, 0-4 stands for 0,1,2,3,4."""
+
+    def spelt_out(span: re.Match[str]) -> str:
+        return ",".join(map(str, range(int(span[1]), int(span[2]) + 1))) or span[0]
+
+    return split_commas(_SEED_RANGE.sub(spelt_out, value) if isinstance(value, str) else value)
+
+
+_SEED_RANGE = re.compile(r"(?<![^\s,])(\d{1,4})-(\d{1,4})(?![^\s,])")
+Seeds = Annotated[tuple[Annotated[Natural, Field(lt=2**32)], ...], Field(min_length=1), BeforeValidator(_split_seeds)]
 SettingsByName = dict[str, dict[str, Any]]
 # What a [loss.NAME] table may hold beside settings.
 LOSS_KEYS = {"spec": str, "miner": str, "folder": str, "sweep": dict, "space": dict, "on": dict}

@@ -8,6 +8,7 @@ from typing import Any
 from dmlbench import losses as built_in
 from dmlbench.config.cells import Cell, Sweep, cells_of
 from dmlbench.config.datasets import dataset_name
+from dmlbench.config.settings import Settings
 from dmlbench.config.spec import BASELINE
 from dmlbench.config.statements import Statements
 from dmlbench.config.suite import Suite
@@ -46,6 +47,10 @@ def select(
 ) -> Selection:
     if not isinstance(settings, Mapping | None):
         raise InputError(f"settings must be a dictionary, such as {{'steps': 100}}, not {settings!r}.")
+    for key, value in (settings or {}).items():
+        if key not in Settings.model_fields:
+            hint = f"A loss's argument goes with the loss, as in --loss 'NAME({key}={value})'."
+            raise InputError(f"{unknown('setting', key, Settings.model_fields)} {hint}")
     written, resolver = load_suite(suite), Resolver(losses, miner)
     chosen = written.with_lists(datasets=datasets, losses=resolver.labels, seeds=seeds)
     _check_table_names(chosen, [*written.datasets, *chosen.datasets], resolver.labels or [])

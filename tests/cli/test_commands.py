@@ -205,3 +205,8 @@ def test_a_papers_suite_runs_shrunk_and_says_why_it_is_not_comparable(command, b
     )
     assert (code, "not comparable  altered data; backbone is test_resnet" in printed) == (0, True)
     assert ("cub200 (altered copy, best test epoch)" in printed) == (suite != "zeroshot")
+
+
+def test_a_losss_argument_given_as_a_setting_is_sent_to_the_loss():
+    with pytest.raises(dmlbench.InputError, match=r"Unknown setting 'margin'.*NAME\(margin=0.2\)"):
+        dmlbench.run(settings={"margin": 0.2})

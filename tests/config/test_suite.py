@@ -133,3 +133,10 @@ def test_weights_are_relative_to_the_file_wherever_it_names_them(written, tmp_pa
     suite = written(f'datasets = "glyphs"\nlosses = "triplet"\n{lines}')
     [cell] = cells_of(suite, {}, {}, resolve=lambda spec: spec, varies_with=lambda spec, key: True)
     assert cell.settings.weights == str(tmp_path / "w.safetensors")
+
+
+def test_seeds_may_be_ranges():
+    assert load_suite("quick").with_lists(seeds="0-2, 7,10-11").seeds == (0, 1, 2, 7, 10, 11)
+    for text in ("0,4-2", "1-2-3", "0-99999999999", "-1-2"):
+        with pytest.raises(InputError, match="seeds"):
+            load_suite("quick").with_lists(seeds=text)
