@@ -57,7 +57,9 @@ class Executor:
         self._stack.close()
 
     def plan(self, cells: Sequence[Cell], seeds: Sequence[int], suite: str) -> Plan:
-        return self._planner.plan(cells, seeds, suite)
+        plan = self._planner.plan(cells, seeds, suite)
+        refuse_edited_source()
+        return plan
 
     def estimate(self, plan: Plan) -> pd.DataFrame:
         return estimate(plan, self._workers_for(plan))
