@@ -1,9 +1,6 @@
 """The manual's examples run as written, and its list of settings is whole."""
 
 import re
-import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,15 +8,12 @@ import pytest
 from dmlbench.config.settings import Settings
 from dmlbench.config.suite_file import load_suite
 from dmlbench.harness.selection import select
-
-DOCS = Path(__file__).parent.parent / "docs"
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+from tests.manual import DOCS, README, examples, run_as_written
 
 
-@pytest.mark.parametrize("page", ["running.md", "losses.md", "metrics.md", "verify.md"])
+@pytest.mark.parametrize(
+    "page", ["running.md", "losses.md", "metrics.md", "verify.md", README], ids=lambda page: Path(page).name
+)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert examples(page, "python")
@@ -42,7 +36,7 @@ def test_the_other_example_suites_are_valid(page, tmp_path):
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "results" / "README.md"]:
+    for page in [*DOCS.glob("*.md"), README, DOCS.parent / "results" / "README.md"]:
         for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
@@ -61,6 +55,5 @@ def test_a_new_loss_goes_from_its_file_to_a_significance_table_as_written(tmp_pa
     assert (len(source.splitlines()), len(commands.splitlines())) == (15, 4)
     (tmp_path / "softrank.py").write_text(source)
     for line in commands.splitlines():
-        done = subprocess.run([sys.executable, "-m", *shlex.split(line)], cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        done = run_as_written(line, tmp_path)
     assert re.search(r"softrank\.py:SoftRank +3 +[+-]\d.*\].*\].*(better|worse|undecided)", done.stdout)

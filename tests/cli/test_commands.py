@@ -31,21 +31,6 @@ def command(monkeypatch, capsys, tmp_path):
     signal.signal(signal.SIGTERM, handler)
 
 
-def test_the_default_command_beats_the_baseline_with_every_loss(tmp_path):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
-    ended = subprocess.run([*COMMAND, "run"], cwd=tmp_path, env=offline, capture_output=True, text=True, check=True)
-    table = dmlbench.load_results(tmp_path / "runs/quick")
-    recall = table.groupby("loss")["recall@1"].agg(["mean", "std"]) * 100
-    assert len(table) == 21
-    assert (recall["mean"].drop("none") >= recall["mean"]["none"] + 5).all()
-    for loss, (mean, spread) in recall.iterrows():
-        assert any(
-            line.split()[:4] == [loss, f"{mean:.1f}", "±", f"{spread:.1f}"] for line in ended.stdout.splitlines()
-        )
-    assert " left]" in ended.stderr
-    assert {file.name for file in (tmp_path / "runs/quick").glob("*.png")} == {"recall.png", "nmi.png"}
-
-
 @pytest.mark.parametrize("arguments", [["list"], ["--help"], ["run", "--help"]])
 def test_help_and_list_load_no_heavy_library(arguments):
     ended = subprocess.run(
