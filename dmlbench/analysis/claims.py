@@ -52,11 +52,13 @@ def judge(claims: Iterable[Claim], summaries: list[Summary]) -> list[JudgedClaim
 def _judge(claim: Claim, summaries: list[Summary]) -> JudgedClaim:
     pairings, not_run = [], []
     for wanted in claim.pairs:
-        lacking = []
-        for summary in summaries:
-            loss, baseline = (find_variant(name, summary.by_loss) for name in wanted)
+        found = {summary: [find_variant(name, summary.by_loss) for name in wanted] for summary in summaries}
+        run_on, lacking = {summary.dataset for summary, both in found.items() if all(both)}, []
+        for summary, (loss, baseline) in found.items():
             if not (loss and baseline):
-                lacking.append(summary.name)
+                # A dataset's other protocols, such as a Euclidean loss's, are no place for this pair.
+                if loss or baseline or summary.dataset not in run_on:
+                    lacking.append(summary.name)
             elif unequal := [
                 name for name in claim.equal if _argument(summary, loss, name) != _argument(summary, baseline, name)
             ]:

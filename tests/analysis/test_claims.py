@@ -52,6 +52,12 @@ def test_a_pair_that_has_not_run_has_no_verdict(tmp_path):
     assert "Not run on glyphs: a against b" in found.table().plain()
 
 
+def test_a_protocol_of_other_losses_does_not_lack_the_pair(tmp_path):
+    tables = scores_table({"a": BASE + NOISE, "b": BASE}), scores_table({"c": BASE}, protocol="test-2")
+    found = judged(tmp_path, *tables, scores_table({"c": BASE}, dataset="other"))
+    assert found.not_run == ["Not run on other: a against b. `run --claims` adds it."]
+
+
 def test_a_suite_file_states_its_own_claims(tmp_path):
     file = tmp_path / "mine.toml"
     file.write_text('extends = "quick"\n[[claims]]\nsays = "Mine"\npairs = [["triplet", "histogram"]]\nmeasure = "nmi"')
