@@ -101,8 +101,9 @@ def verify():
 
 
 def timing():
+    options = {"batch": [96], "dim": [200], "progress": False}
     line = "time --loss supcon --batch 96 --dim 200 --out {new}"
-    show("time, one shape", command(line), lambda: dmlbench.time_losses(["supcon"], [96], [200], out=new_folder()))
+    show("time, one shape", command(line), lambda: dmlbench.time_losses(["supcon"], **options, out=new_folder()))
 
 
 def tune():

@@ -5,6 +5,10 @@ import gc
 import os
 import threading
 import time
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 # Rare, as each look interrupts a kernel that is being timed.
@@ -32,3 +36,12 @@ def start_worker(parent: int) -> None:
 
     collect_garbage_rarely()
     threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+def worker_pool(tasks: int) -> "Executor":
+    """Processes for work that holds the GIL: one a core, each on one thread."""
+    import loky
+
+    workers = max(1, min(loky.cpu_count(), tasks))
+    options = {"initializer": start_worker, "initargs": (os.getpid(),), "env": worker_environment(1)}
+    return cast("Executor", loky.ProcessPoolExecutor(workers, **options))

@@ -31,6 +31,17 @@ def open_grey(path: str) -> Image.Image:
     return _open(path, "L")
 
 
+def undecodable(opener: Opener, paths: list[str]) -> dict[str, str]:
+    """Why each image that cannot be opened is refused."""
+    faults = {}
+    for path in paths:
+        try:
+            opener(path)
+        except InputError as fault:
+            faults[path] = str(fault)
+    return faults
+
+
 def _open(path: str, mode: str) -> Image.Image:
     try:
         with Image.open(path) as image:

@@ -1,17 +1,15 @@
 """What a copy of a dataset holds, found by decoding every image."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from dmlbench.data.images import undecodable
 from dmlbench.data.load import read_manifest
-from dmlbench.data.manifest import Manifest
-from dmlbench.errors import InputError
+from dmlbench.startup import worker_pool
 
-_MOST_THREADS = 8
 _CHUNK = 256
 
 
@@ -37,24 +35,15 @@ def survey(name: str, folder: Path, report: Callable[[float], None] = lambda sha
         return Survey(counts, manifest.features.shape[1], [], [], "")
     missing = manifest.missing(table["path"].tolist())
     present = table["path"][~table["path"].isin(missing)].tolist()
+    chunks = [present[start : start + _CHUNK] for start in range(0, len(present), _CHUNK)]
     faults: dict[str, str] = {}
-    # The fonts that draw the built-in dataset are shared objects.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS) if manifest.on_disk else 1) as pool:
-        for start in range(0, len(present), _CHUNK):
-            chunk = present[start : start + _CHUNK]
-            messages = pool.map(partial(_fault, manifest), chunk)
-            faults |= {path: message for path, message in zip(chunk, messages, strict=True) if message}
-            report((start + len(chunk)) / len(present))
+    # Threads would be slower than none on small images. A built-in dataset's fonts cannot be sent to a process.
+    with worker_pool(len(chunks)) if manifest.on_disk and len(chunks) > 1 else ThreadPoolExecutor(1) as pool:
+        for done, found in enumerate(pool.map(partial(undecodable, manifest.opener), chunks), 1):
+            faults |= found
+            report(done / len(chunks))
     sound = table[~table["path"].isin([*missing, *faults])]
     altered = (
         replace(manifest, table=sound).alterations() if (sound["split"] == "train").any() else manifest.altered_list
     )
     return Survey(counts, 0, missing, list(faults.values()), altered)
-
-
-def _fault(manifest: Manifest, path: str) -> str:
-    try:
-        manifest.opener(path)
-    except InputError as fault:
-        return str(fault)
-    return ""

@@ -123,7 +123,9 @@ def test_a_dataset_that_must_be_fetched_by_hand_says_where(capsys):
     assert (status, "mmlab.ie.cuhk.edu.hk" in error) == (2, True)
 
 
-def test_missing_and_unreadable_images_are_counted_and_named(birds, tmp_path, capsys):
+@pytest.mark.parametrize("chunk", [1000, 7], ids=["here", "in processes"])
+def test_missing_and_unreadable_images_are_counted_and_named(birds, tmp_path, capsys, monkeypatch, chunk):
+    monkeypatch.setattr("dmlbench.data.survey._CHUNK", chunk)
     images = shutil.copytree(birds, tmp_path / "birds") / "images"
     (images / "001.Bird/0.jpg").unlink()
     for name in ("001.Bird/1.jpg", "106.Bird/5.jpg"):

@@ -104,7 +104,7 @@ def _check_loss(ours: pd.DataFrame, theirs: pd.DataFrame, spread: dict[str, Spre
         return NOT_CHECKED, "the reference has no ok run of it"
     ours, theirs, columns = _ok(ours), _ok(theirs), list(spread)
     shared = [seed for seed in ours.index if seed in theirs.index]
-    paired = [seed for seed in shared if not _differing(ours.loc[[seed]], theirs.loc[[seed]], _ENVIRONMENT)]
+    paired = _in_one_environment(ours.loc[shared], theirs.loc[shared])
     if shared and np.allclose(
         ours.loc[shared, columns], theirs.loc[shared, columns], rtol=0, atol=_SAME, equal_nan=True
     ):
@@ -163,6 +163,13 @@ def _worded(changes: dict[str, str]) -> list[str]:
             texts.append(f"{heading(scores[0])} {changes[scores[0]]}")
             texts += [f"so did {', '.join(map(heading, scores[1:]))}"] * (len(scores) > 1)
     return texts
+
+
+def _in_one_environment(ours: pd.DataFrame, theirs: pd.DataFrame) -> list[int]:
+    """Both have the same seeds."""
+    both = [name for name in _ENVIRONMENT if name in ours and name in theirs]
+    here, there = (rows[both].astype(object).fillna("") for rows in (ours, theirs))
+    return ours.index[here.eq(there).all(axis=1)].tolist()
 
 
 def _differing(ours: pd.DataFrame, theirs: pd.DataFrame, names: Collection[str]) -> list[str]:

@@ -1,10 +1,8 @@
 """Writes a report: its page, and beside that each table and plot as files."""
 
-import os
 from base64 import b64encode
 from pathlib import Path
 
-import loky
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dmlbench.analysis.plots.style import save_plot
@@ -15,7 +13,7 @@ from dmlbench.analysis.report.sections import sections
 from dmlbench.analysis.table import Table
 from dmlbench.errors import InputError
 from dmlbench.files import user_path, write_text
-from dmlbench.startup import start_worker, worker_environment
+from dmlbench.startup import worker_pool
 
 PAGE = "report.html"
 _SIGNATURE = b'<meta name="generator" content="dmlbench">'
@@ -85,12 +83,8 @@ def _claim_files(page: Path, assets: Path, names: list[str]) -> None:
 
 
 def _draw(plots: list[Plot], assets: Path) -> None:
-    """In processes, as drawing holds the GIL. t-SNE, the slowest, goes first."""
+    """t-SNE, the slowest, goes first."""
     ordered = sorted(plots, key=lambda plot: not plot.name.startswith("tsne"))
-    workers = max(1, min(loky.cpu_count(), len(plots)))
-    with loky.ProcessPoolExecutor(
-        workers, initializer=start_worker, initargs=(os.getpid(),), env=worker_environment(1)
-    ) as pool:
-        files = ([assets.absolute() / f"{plot.name}.{kind}" for kind in ("png", "pdf")] for plot in ordered)
-        for future in [pool.submit(save_plot, plot.draw, *own) for plot, own in zip(ordered, files, strict=True)]:
-            future.result()
+    with worker_pool(len(plots)) as pool:
+        files = ([assets.absolute() / f"{plot.name}.{kind}" for plot in ordered] for kind in ("png", "pdf"))
+        list(pool.map(save_plot, [plot.draw for plot in ordered], *files))
