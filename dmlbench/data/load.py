@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from dmlbench.config.datasets import split_dataset
 from dmlbench.config.settings import FOLDS
@@ -125,19 +126,18 @@ def load_task(name: str, folder: Path, split: str, fold: int = FOLDS) -> Task:
         reader=_reader(name),
         features=features,
     )
-    _refuse_unscorable(task, split)
+    refuse_unscorable(name, split, labels, roles)
     return task
 
 
-def _refuse_unscorable(task: Task, split: str) -> None:
-    queried = task.labels[task.queries]
-    if task.gallery is None:
-        matched = np.flatnonzero(np.bincount(queried) > 1)
+def refuse_unscorable(name: str, split: str, labels: NDArray[np.intp], roles: NDArray[np.object_]) -> None:
+    if (roles == "query").any():
+        matched = np.intersect1d(labels[(roles == "test") | (roles == "query")], labels[roles == "gallery"])
     else:
-        matched = np.intersect1d(queried, task.labels[task.gallery])
+        matched = np.flatnonzero(np.bincount(labels[roles == "test"]) > 1)
     if len(matched) < 2:
         raise InputError(
-            f"{task.dataset} has {len(matched)} {split} classes in which a query can find a match, and scoring"
+            f"{name} has {len(matched)} {split} classes in which a query can find a match, and scoring"
             " needs two. Use more of the dataset's classes."
         )
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dmlbench.data.images import undecodable
-from dmlbench.data.load import read_manifest
+from dmlbench.data.load import read_manifest, refuse_unscorable
 from dmlbench.startup import worker_pool
 
 _CHUNK = 256
@@ -28,6 +28,7 @@ def survey(name: str, folder: Path, report: Callable[[float], None] = lambda sha
     """`report` is told the share of images done."""
     manifest = read_manifest(name, folder)
     table = manifest.table
+    refuse_unscorable(name, "test", table["label"].factorize()[0], table["split"].to_numpy(dtype=object))
     counts = {
         str(split): (len(labels), labels.nunique()) for split, labels in table.groupby("split", sort=False)["label"]
     }

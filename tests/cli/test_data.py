@@ -10,6 +10,7 @@ from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dmlbench.data.catalog import CATALOG, Archive
@@ -140,3 +141,9 @@ def test_only_a_known_dataset_is_called_original(birds, capsys):
     assert "This is the original" in call(capsys, "data", "glyphs")[1]
     status, out, _ = call(capsys, "data", f"mine={birds}")
     assert (status, out.count("54 images in 9 classes"), "This is the original" in out) == (0, 2, False)
+
+
+def test_a_dataset_that_cannot_be_scored_is_refused(tmp_path, capsys):
+    np.savez(tmp_path / "singles.npz", embeddings=np.eye(8), labels=np.arange(8))
+    status, _, error = call(capsys, "data", f"mine={tmp_path / 'singles.npz'}")
+    assert (status, "0 test classes in which a query can find a match" in error) == (2, True)

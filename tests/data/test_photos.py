@@ -1,5 +1,7 @@
 """Every kind of image file comes out as a viewer shows it."""
 
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -30,6 +32,20 @@ def reopened(file, image, **options):
 )
 def test_grey_keeps_its_shades_at_any_depth(tmp_path, name, pixels):
     assert np.array_equal(reopened(tmp_path / name, Image.fromarray(pixels)), GREY_AS_COLOUR)
+
+
+@pytest.mark.parametrize(("kind", "white"), [(np.uint8, 255), (np.uint16, 65535), (np.float32, 1)])
+def test_a_tiff_whose_zero_is_white_is_not_a_negative(tmp_path, kind, white):
+    Image.fromarray(((255 - GREY) * white / 255).astype(kind)).save(file := tmp_path / "film.tif")
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, meaning) for meaning in (1, 0))
+    file.write_bytes(file.read_bytes().replace(black_is_zero, white_is_zero))
+    assert np.array_equal(open_photo(str(file)), GREY_AS_COLOUR)
+
+
+@pytest.mark.parametrize(("kind", "scale"), [(np.uint8, 1), (np.uint16, 257)])
+def test_a_transparent_shade_is_white_at_any_depth(tmp_path, kind, scale):
+    pixels = reopened(tmp_path / "keyed.png", Image.fromarray((GREY * scale).astype(kind)), transparency=7 * scale)
+    assert np.array_equal(pixels, np.where(GREY_AS_COLOUR == 7, 255, GREY_AS_COLOUR))
 
 
 @pytest.mark.parametrize("name", ["ink.jpg", "ink.tif"])

@@ -4,7 +4,7 @@ import struct
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from dmlbench.errors import InputError
 
@@ -38,17 +38,21 @@ def open_photo(path: str | BinaryIO) -> Image.Image:
 
 
 def as_shown(image: Image.Image) -> Image.Image:
-    return _on_white(_eight_bit(ImageOps.exif_transpose(image)))
+    zero_is_white = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
+    return _on_white(_eight_bit(ImageOps.exif_transpose(image), zero_is_white))
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greyscale at 255, which leaves it white."""
+def _eight_bit(image: Image.Image, zero_is_white: bool) -> Image.Image:
+    """Pillow's own conversion clips deep greyscale at 255, and leaves a negative TIFF as it is stored."""
     if image.mode[0] not in "IF":
         return image
     white, values = 1 if image.mode == "F" else 65535, np.asarray(image)
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"its values are not from 0 to {white}, so black and white are unknown")
-    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    shades = np.rint((white - values if zero_is_white else values) * np.float32(255 / white)).astype(np.uint8)
+    if image.has_transparency_data:
+        shades[values == image.info["transparency"]] = 255
+    return Image.fromarray(shades)
 
 
 def _on_white(image: Image.Image) -> Image.Image:
