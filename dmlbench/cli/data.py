@@ -60,3 +60,5 @@ def data_command(
             f"{name} cannot be used: {len(found.missing):,} images are missing and {len(found.unreadable):,} are"
             " unreadable. Restore them, or remove them from the dataset."
         )
+    if found.unscorable:
+        raise InputError(found.unscorable)

@@ -126,20 +126,22 @@ def load_task(name: str, folder: Path, split: str, fold: int = FOLDS) -> Task:
         reader=_reader(name),
         features=features,
     )
-    refuse_unscorable(name, split, labels, roles)
+    if reason := why_unscorable(name, split, labels, roles):
+        raise InputError(reason)
     return task
 
 
-def refuse_unscorable(name: str, split: str, labels: NDArray[np.intp], roles: NDArray[np.object_]) -> None:
+def why_unscorable(name: str, split: str, labels: NDArray[np.intp], roles: NDArray[np.object_]) -> str:
     if (roles == "query").any():
         matched = np.intersect1d(labels[(roles == "test") | (roles == "query")], labels[roles == "gallery"])
     else:
         matched = np.flatnonzero(np.bincount(labels[roles == "test"]) > 1)
-    if len(matched) < 2:
-        raise InputError(
-            f"{name} has {len(matched)} {split} classes in which a query can find a match, and scoring"
-            " needs two. Use more of the dataset's classes."
-        )
+    if len(matched) >= 2:
+        return ""
+    return (
+        f"{name} has {len(matched)} {split} classes in which a query can find a match, and scoring needs two."
+        " Use more of the dataset's classes."
+    )
 
 
 def _images(manifest: Manifest, paths: list[str]) -> Images:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from dmlbench.data.images import undecodable
-from dmlbench.data.load import read_manifest, refuse_unscorable
+from dmlbench.data.load import read_manifest, why_unscorable
 from dmlbench.startup import worker_pool
 
 _CHUNK = 256
@@ -22,18 +22,19 @@ class Survey:
     missing: list[str]
     unreadable: list[str]
     altered: str
+    unscorable: str
 
 
 def survey(name: str, folder: Path, report: Callable[[float], None] = lambda share: None) -> Survey:
     """`report` is told the share of images done."""
     manifest = read_manifest(name, folder)
     table = manifest.table
-    refuse_unscorable(name, "test", table["label"].factorize()[0], table["split"].to_numpy(dtype=object))
+    unscorable = why_unscorable(name, "test", table["label"].factorize()[0], table["split"].to_numpy(dtype=object))
     counts = {
         str(split): (len(labels), labels.nunique()) for split, labels in table.groupby("split", sort=False)["label"]
     }
     if manifest.features is not None:
-        return Survey(counts, manifest.features.shape[1], [], [], "")
+        return Survey(counts, manifest.features.shape[1], [], [], "", unscorable)
     missing = manifest.missing(table["path"].tolist())
     present = table["path"][~table["path"].isin(missing)].tolist()
     chunks = [present[start : start + _CHUNK] for start in range(0, len(present), _CHUNK)]
@@ -47,4 +48,4 @@ def survey(name: str, folder: Path, report: Callable[[float], None] = lambda sha
     altered = (
         replace(manifest, table=sound).alterations() if (sound["split"] == "train").any() else manifest.altered_list
     )
-    return Survey(counts, 0, missing, list(faults.values()), altered)
+    return Survey(counts, 0, missing, list(faults.values()), altered, unscorable)
