@@ -10,6 +10,7 @@ from dmlbench.data.images import undecodable
 from dmlbench.data.load import read_manifest, why_unscorable
 from dmlbench.startup import worker_pool
 
+_MOST_WORKERS = 8
 _CHUNK = 256
 
 
@@ -40,7 +41,8 @@ def survey(name: str, folder: Path, report: Callable[[float], None] = lambda sha
     chunks = [present[start : start + _CHUNK] for start in range(0, len(present), _CHUNK)]
     faults: dict[str, str] = {}
     # Threads would be slower than none on small images. A built-in dataset's fonts cannot be sent to a process.
-    with worker_pool(len(chunks)) if manifest.on_disk and len(chunks) > 1 else ThreadPoolExecutor(1) as pool:
+    workers = min(len(chunks), _MOST_WORKERS) if manifest.on_disk else 1
+    with worker_pool(workers) if workers > 1 else ThreadPoolExecutor(1) as pool:
         for done, found in enumerate(pool.map(partial(undecodable, manifest.opener), chunks), 1):
             faults |= found
             report(done / len(chunks))
