@@ -15,7 +15,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ended(folder):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     _, commands = examples(README, "sh")
     return {line.split()[1]: run_as_written(line, folder, env=offline) for line in commands.splitlines()}
 
