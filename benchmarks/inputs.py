@@ -44,12 +44,13 @@ def stored_runs(folder, runs):
     Returns the arguments with which `dmlbench.run` reuses them all.
     """
     from dmlbench import run
+    from dmlbench.store.folder import RECORDS
     from dmlbench.store.record import read_record, write_record
 
     options = {"losses": STORED_LOSSES, "settings": {"steps": 1}, "out": str(folder), "progress": False}
     for name in run(seeds=[0], **options)["run"]:
         for seed in range(1, runs // 10):
-            record = replace(read_record(folder / "records" / name), seed=seed)
-            shutil.copytree(folder / "records" / name, folder / "records" / record.name, copy_function=os.link)
-            write_record(folder / "records" / record.name, record)
+            record = replace(read_record(folder / RECORDS / name), seed=seed)
+            shutil.copytree(folder / RECORDS / name, folder / RECORDS / record.name, copy_function=os.link)
+            write_record(folder / RECORDS / record.name, record)
     return options | {"seeds": list(range(runs // 10))}

@@ -17,6 +17,7 @@ from dmlbench.files import user_path, write_table
 from dmlbench.store.bundled import BUNDLED_RESULTS
 from dmlbench.store.folder import RECORDS, RESULTS
 from dmlbench.store.measurements import Measurements, load_measurements
+from dmlbench.store.results import load_results
 from dmlbench.store.statements import family_of, statements_of
 from dmlbench.store.timings import TIMINGS, merged_timings
 
@@ -108,15 +109,13 @@ def _bundled(ours: Measurements) -> _Reference:
         )
     suite = load_suite(family)
     optional = [loss for loss in statements_of(suite).claimed_losses if loss not in suite.losses]
-    measured = Measurements(folders[family], load_measurements(folders[family]).results, timings)
+    measured = Measurements(folders[family], load_results(folders[family]), timings)
     return _Reference(f"the bundled reference of {family}", measured, optional)
 
 
 def _family_by_protocol(results: pd.DataFrame, folders: dict[str, Path]) -> str:
     for name, folder in folders.items():
-        if (theirs := load_measurements(folder).results) is not None and theirs["protocol"].isin(
-            results["protocol"]
-        ).any():
+        if load_results(folder)["protocol"].isin(results["protocol"]).any():
             return name
     return ""
 
